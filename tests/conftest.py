@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+from torchmap import primitives
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT.parent / "shared" / "data"
+
+
+@pytest.fixture
+def data():
+    """The folder of public data, which is not part of the repository."""
+    if not DATA.is_dir():
+        pytest.skip("the public evaluation data is absent")
+    return DATA
+
+
+@pytest.fixture(params=["numpy", "torch", "cuda"])
+def device(request, monkeypatch):
+    """The CPU, the CPU running the calls that an accelerator runs, and a GPU if there is one."""
+    if request.param == "torch":
+        monkeypatch.setattr(primitives, "on_host", lambda tensor: False)
+    if request.param != "cuda":
+        return "cpu"
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return "cuda"

@@ -1,0 +1,178 @@
+"""The metric as a torchmetrics user knows it."""
+
+import copy
+import doctest
+import io
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torchmetrics
+import torchmetrics.detection
+from scenes import assert_same, fed, pred, scene, target, with_ids
+
+import torchmap.metric
+from torchmap import InputError, MeanAveragePrecision, TorchmapWarning, evaluate
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_docstring_example():
+    outcome = doctest.testmod(torchmap.metric)
+    assert outcome.attempted and not outcome.failed
+
+
+def test_compute_holds_twelve_float32_scalars():
+    result = fed(*scene(0)).compute()
+    assert len(result) == 12
+    assert {(value.dtype, value.ndim) for value in result.values()} == {(torch.float32, 0)}
+
+
+@pytest.mark.parametrize("average", ["macro", "micro"])
+def test_every_key_agrees_with_torchmetrics(average):
+    preds, targets = scene(0)
+    grids = np.linspace(0.5, 0.95, 10).tolist(), np.linspace(0, 1, 101).tolist()
+    arguments = "xyxy", "bbox", *grids, [1, 10, 100], True, True, average, "pycocotools"
+    ours, theirs = (
+        kind(*arguments)(preds, targets)
+        for kind in (MeanAveragePrecision, torchmetrics.detection.MeanAveragePrecision)
+    )
+    for cell, matrix in theirs.pop("ious").items():
+        np.testing.assert_array_equal(ours["ious"][cell], matrix)
+    for key, value in theirs.items():
+        np.testing.assert_allclose(ours[key], value, atol=1e-6, err_msg=key)
+        assert ours[key].shape == value.shape
+
+
+def test_per_class_results_are_vectors_even_for_one_class():
+    result = fed(*scene(0, classes=1), class_metrics=True).compute()
+    for key in ("classes", "map_per_class", "map_50_per_class", "mar_100_per_class"):
+        assert result[key].shape == (1,)
+    assert result["map_50_per_class"][0] == result["map_50"]
+
+
+def test_forward_scores_the_batch_and_accumulates():
+    preds, targets = scene(1)
+    metric = MeanAveragePrecision()
+    for part in (slice(0, 6), slice(6, 12)):
+        assert metric(preds[part], targets[part]) == fed(preds[part], targets[part]).compute()
+    with pytest.raises(InputError, match="NaN"):
+        metric([pred([[0, 0, 9, 9]], [torch.nan])], [target([])])
+    assert_same(metric.evaluate(), evaluate(preds, targets))
+
+
+def test_compute_between_updates_and_after_reset():
+    preds, targets = scene(1)
+    metric = fed(preds[:5], targets[:5])
+    early = metric.evaluate()
+    metric.update(preds[5:], targets[5:])
+    assert_same(metric.evaluate(), evaluate(preds, targets))
+    metric.reset()
+    assert_same(early, evaluate(preds[:5], targets[:5]))
+    with pytest.warns(TorchmapWarning, match="no images"):
+        assert set(map(float, metric.compute().values())) == {-1}
+
+
+def test_merge_state():
+    preds, targets = scene(2)
+    for form in (lambda m: m, lambda m: m.metric_state):
+        metric = fed(preds[:5], targets[:5])
+        metric.merge_state(form(fed(preds[5:], targets[5:])))
+        metric.merge_state(form(MeanAveragePrecision()))
+        assert_same(metric.evaluate(), evaluate(preds, targets))
+    with pytest.raises(InputError, match="box_format='xywh'"):
+        metric.merge_state(MeanAveragePrecision("xywh"))
+
+
+def test_copies_are_whole_and_independent():
+    preds, targets = scene(2)
+    metric = fed(preds[:5], targets[:5])
+    for twin in (copy.deepcopy(metric), pickle.loads(pickle.dumps(metric)), metric.clone()):
+        twin.update(preds[5:], targets[5:])
+        assert_same(twin.evaluate(), evaluate(preds, targets))
+    assert_same(metric.evaluate(), evaluate(preds[:5], targets[:5]))
+    assert_same(pickle.loads(pickle.dumps(metric.evaluate())), metric.evaluate())
+
+
+def test_state_dict_inside_a_model():
+    model = torch.nn.ModuleDict({"metric": fed(*scene(2))})
+    assert not model.state_dict()
+    model["metric"].persistent(True)
+    file = io.BytesIO()
+    torch.save(model.state_dict(), file)
+    other = torch.nn.ModuleDict({"metric": fed(*scene(3))})
+    other["metric"].compute()
+    other.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert other["metric"].compute() == model["metric"].compute()
+
+
+def test_state_of_format_1_keeps_opening():
+    preds, targets = scene(7)
+    expected = evaluate(preds, with_ids(targets))
+    metric = MeanAveragePrecision()
+    metric.load_state_dict(torch.load(STORED / "state_dict_1.pt", weights_only=True))
+    assert_same(metric.evaluate(), expected)
+    assert_same(pickle.loads((STORED / "metric_1.pickle").read_bytes()).evaluate(), expected)
+
+
+def test_a_newer_or_damaged_state_is_refused():
+    metric, stored = fed(*scene(0)), fed(*scene(1)).metric_state
+    header = bytes(stored["header"].numpy()).replace(b'"version":1', b'"version":9')
+    with pytest.raises(InputError, match="version 9"):
+        metric.merge_state(stored | {"header": torch.tensor(list(header), dtype=torch.uint8)})
+    with pytest.raises(InputError, match="not a whole"):
+        metric.merge_state(stored | {"targets.labels": stored["targets.labels"][1:]})
+    assert_same(metric.evaluate(), evaluate(*scene(0)))
+
+
+def test_casting_a_parent_module_leaves_the_state():
+    preds, targets = scene(0, ties=False)
+    metric = fed(preds, targets)
+    torch.nn.Sequential(metric).to(torch.bfloat16).half()
+    assert_same(metric.evaluate(), evaluate(preds, targets))
+    assert metric.to("meta").metric_state["detections.boxes"].is_meta
+
+
+def test_a_collection_keeps_unlike_metrics_apart():
+    preds, targets = scene(0)
+
+    def collection(**options):
+        members = {
+            "raw": MeanAveragePrecision(),
+            "nms": MeanAveragePrecision(nms_iou_threshold=0.3),
+        }
+        both = torchmetrics.MetricCollection(members, **options)
+        both.update([pred([], [])], [target([])])
+        both.update(preds, targets)
+        return both.compute()
+
+    result = collection()
+    assert result["raw_map"] == fed(preds, targets).compute()["map"]
+    assert (
+        result["nms_map"]
+        == fed(preds, targets, nms_iou_threshold=0.3).compute()["map"]
+        != result["raw_map"]
+    )
+    with pytest.raises(InputError, match="compute_groups"):
+        collection(compute_groups=[["raw", "nms"]])
+
+
+def test_state_takes_at_most_32_bytes_a_detection():
+    preds, targets = scene(0, images=50, objects=14, detections=200)
+    size = sum(value.nbytes for value in fed(preds, targets).metric_state.values())
+    assert size <= 32 * sum(len(p["labels"]) for p in preds)
+
+
+def test_plot():
+    metric = fed(*scene(0), class_metrics=True)
+    for value in (None, [metric.compute()] * 2):
+        _, ax = metric.plot(value)
+        assert len(ax.lines) == 12
+
+
+def test_printing_spells_out_control_characters():
+    text = str(evaluate(*scene(0), class_metrics=True, class_names=["a\x1b[2J", "b", "c"]))
+    assert "COCO rules: bbox, IoU 0.50:0.95" in text
+    assert "a\\x1b[2J" in text and "\x1b" not in text

@@ -1,0 +1,88 @@
+"""The full arrays of pycocotools and torchmetrics, built only when they are asked for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchmap.engine.curves import Curves
+from torchmap.engine.matching import in_blocks
+from torchmap.engine.pairs import find_edges
+from torchmap.engine.ranking import Ranking
+from torchmap.engine.roles import View, assign_roles
+from torchmap.engine.tracing import trace
+from torchmap.options import Options
+from torchmap.primitives import argsort, count_by, is_first, nonzero, take
+from torchmap.protocols import Protocol
+from torchmap.structures import Batch
+from torchmap.summary import UNDEFINED
+
+
+def curve_array(ranking: Ranking, rules: Protocol, ranges: int, scores: bool) -> Tensor:
+    """`(T, R, K, A, caps)` on the CPU: the envelope at each recall, or the score that reaches it."""
+    recalls = rules.recall_thresholds
+    sizes = len(rules.iou_thresholds), len(recalls), len(ranking.classes), len(rules.range_names)
+    # Each cap is written as one block, in the order in which curves hold their values.
+    array = torch.empty(
+        len(rules.caps), *(sizes[i] for i in (0, 3, 2, 1)), dtype=torch.float64, device="cpu"
+    )
+    array[:, :, ranges:] = UNDEFINED
+    for cap, block in enumerate(array[:, :, :ranges]):
+        words = trace(ranking, rules, ranges, cap)
+        for curves, part in zip(words, block.split([curves.thresholds for curves in words])):
+            values = (
+                _scores(curves, ranking, rules)
+                if scores
+                else curves.at_recalls(curves.envelope, recalls)
+            )
+            part.copy_(values.masked_fill_(curves.targets[..., None] == 0, UNDEFINED))
+    return array.permute(1, 4, 3, 2, 0)
+
+
+def _scores(curves: Curves, ranking: Ranking, rules: Protocol) -> Tensor:
+    ranked = take(ranking.outcomes.detections.scores, ranking.order).double()
+    at_points = take(take(ranked, ranking.match_position), curves.match)
+    values = curves.at_recalls(at_points, rules.recall_thresholds)
+    # A recall of 0 is reached by the class's best detection, hit or not.
+    best = take(torch.cat([ranked, ranked.new_zeros(1)]), ranking.starts[:-1])
+    best.masked_fill_(ranking.starts.diff() == 0, 0)
+    values[..., : rules.recall_thresholds.count(0)] = best[:, None]
+    return values
+
+
+class IouMatrices(dict[tuple[int, int], Any]):
+    """`(detections, targets)` overlaps by `(image, label)`. A cell that lacks either gives `[]`."""
+
+    def __missing__(self, key: tuple[int, int]) -> list[float]:
+        return []
+
+
+def iou_matrices(batch: Batch, view: View, options: Options) -> IouMatrices:
+    """Every overlap in every cell, detections from the highest score down, as float32."""
+    matrices, first_image = IouMatrices(), 0
+
+    def cells_of(block: Batch) -> tuple[int, list[list[int]], Tensor]:
+        roles = assign_roles(block, view, options)
+        found = roles.detections
+        edges = find_edges(found, roles.targets, roles.crowd, 0)
+        edges = edges.take(argsort(edges.detection))
+        new_cell = is_first(take(found.cell, edges.detection))
+        first, cell = nonzero(new_cell), new_cell.cumsum(0) - 1
+        row = take(found.rows, take(edges.detection, first))
+        labels = take(block.detections.labels, row) * (not view.pooled)
+        heights = count_by(take(cell, nonzero(is_first(edges.detection))), first.shape[0])
+        facts = (
+            take(block.detections.image_of_row(), row),
+            labels,
+            heights,
+            count_by(cell, first.shape[0]),
+        )
+        return len(block), torch.stack(facts).tolist(), edges.overlap.float().cpu()
+
+    for images, (image, label, height, size), overlaps in in_blocks(batch, cells_of):
+        for i, k, rows, values in zip(image, label, height, overlaps.split(size) if size else ()):
+            matrices[first_image + i, k] = values.view(rows, -1)
+        first_image += images
+    return matrices

@@ -1,0 +1,143 @@
+"""The checks that have to look at values, and so wait until the numbers are asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmap.errors import InputError, warn
+from torchmap.geometry import shapes_of
+from torchmap.options import Options
+from torchmap.primitives import nonzero
+from torchmap.protocols import COCO, Protocol
+from torchmap.structures import Batch, ImageId, Outcomes, Rows
+
+_UNIT = 1.25  # no normalized coordinate is larger, even after rounding or a shift
+_PIXELS = 2.0  # a predicted coordinate beyond this is not a normalized one
+
+
+def describe_image(index: int, ids: Sequence[ImageId]) -> str:
+    return f"image {index}" + ("" if ids[index] is None else f" (image_id {ids[index]!r})")
+
+
+def checked(batch: Batch, ids: Sequence[ImageId], options: Options) -> Batch:
+    """`batch` with integer labels, unless one of its values cannot be scored."""
+    faults = list(_faults(batch, options))
+    present = torch.stack([fault.flags.any() for fault in faults]).tolist()
+    if True in present:
+        fault = faults[present.index(True)]
+        row = int(nonzero(fault.flags)[0])
+        image = int(np.searchsorted(fault.rows.starts(), row, side="right")) - 1
+        value = getattr(fault.rows, fault.field)[row].tolist()
+        side = "preds" if fault.rows is batch.detections else "target"
+        raise InputError(
+            f"In {describe_image(image, ids)}, {side} {fault.field!r} holds {value!r:.200}. {fault.why}"
+        )
+    found, truth = batch.detections, batch.targets
+    return replace(
+        batch,
+        detections=replace(found, labels=found.labels.long()),
+        targets=replace(truth, labels=truth.labels.long()),
+    )
+
+
+@dataclass(frozen=True)
+class _Fault:
+    rows: Rows
+    field: str
+    flags: Tensor
+    why: str
+
+
+def _faults(batch: Batch, options: Options) -> Iterator[_Fault]:
+    found, truth = batch.detections, batch.targets
+    why = "A NaN score cannot be ranked. Check the model's output, or drop such rows."
+    yield _Fault(found, "scores", found.scores.isnan(), why)
+    for side in (found, truth):
+        if side.labels.is_floating_point():
+            why = "Labels must be whole numbers. Check that scores and labels are not swapped."
+            yield _Fault(side, "labels", side.labels != side.labels.long(), why)
+    if truth.area is not None:
+        why = "An area must be finite and not negative. Leave it out to use the shape's own."
+        yield _Fault(truth, "area", (truth.area < 0) | truth.area.isinf(), why)
+    if "bbox" in options.iou_types:
+        why = (
+            "A target box must be finite, with no negative side. The likely cause is a wrong "
+            f"box_format, which is {options.box_format!r}."
+        )
+        yield _Fault(truth, "boxes", shapes_of(truth, batch, "bbox", options).malformed, why)
+    if "keypoints" in options.iou_types:
+        why = "Labelled keypoints must be finite, and their box must fit box_format."
+        yield _Fault(
+            truth, "keypoints", shapes_of(truth, batch, "keypoints", options).malformed, why
+        )
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Evidence on whether coordinates are pixels or fractions of the image."""
+
+    largest_target: float = -1  # -1 without any
+    largest_prediction: float = -1
+    pixel_majority: int = 0  # predictions that look like pixels, less those that do not
+
+    @classmethod
+    def of(cls, batch: Batch) -> Scale:
+        found, truth = (
+            _coordinates(side.boxes, side.keypoints) for side in (batch.detections, batch.targets)
+        )
+        if batch.mask_overlaps is not None and truth is None:
+            return cls()  # masks are in pixels
+        target, prediction = (
+            float(c.max()) if c is not None and c.numel() else -1 for c in (truth, found)
+        )
+        if found is None or target > _UNIT:
+            return cls(target, prediction)
+        in_pixels = (found.nan_to_num(0, 0, 0).abs() > _PIXELS).any(1)
+        return cls(target, prediction, 2 * int(in_pixels.sum()) - found.shape[0])
+
+
+def _coordinates(boxes: Tensor | None, keypoints: Tensor | None) -> Tensor | None:
+    if keypoints is not None:
+        return keypoints[..., :2].nan_to_num(0, 0, 0).flatten(1)
+    return None if boxes is None else boxes[:, :4]
+
+
+def sizes_are_known(scales: Sequence[Scale], rules: Protocol) -> bool:
+    """Whether the size ranges mean anything. Raises if the two sides are on different scales."""
+    target = max(scale.largest_target for scale in scales)
+    if not 0 < target <= _UNIT:
+        predictions = [scale.largest_prediction for scale in scales]
+        if target > _PIXELS and all(p < 1.05 for p in predictions) and 0 < max(predictions) != 1:
+            warn(
+                "All predicted coordinates lie within 0..1, but the targets are in pixels. If the "
+                "predictions are normalized, multiply them by the image size."
+            )
+        return True
+    if sum(scale.pixel_majority for scale in scales) > 0:
+        raise InputError(
+            "All target coordinates lie within 0..1, but the predictions are in pixels. Multiply "
+            "the targets by the image size; torchmap.adapters does that for common layouts."
+        )
+    if rules.inclusive_pixels:
+        raise InputError(
+            f"All target boxes lie within 0..1, but {rules.name} rules add one pixel to each side. "
+            "Multiply the boxes by the image size (for files: --images or --image-size)."
+        )
+    return not set(rules.area_ranges) <= set(COCO.area_ranges)
+
+
+def warn_of_malformed(outcomes: Sequence[Outcomes], ids: Sequence[ImageId]) -> None:
+    found = outcomes[0].detections
+    rows = nonzero(torch.stack([each.detections.malformed for each in outcomes]).amax(0))
+    if rows.shape[0]:
+        image = int(np.searchsorted(found.starts(), int(rows[0]), side="right")) - 1
+        warn(
+            f"{rows.shape[0]:,} of {len(found):,} predictions are NaN, infinite or inverted, first "
+            f"in {describe_image(image, ids)}. They count as false positives. If there are many, "
+            "check box_format."
+        )

@@ -1,0 +1,67 @@
+"""Give every rank what each has worked out, or the error that one of them met."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import pickle
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from torchmap.errors import InputError
+
+_Share = TypeVar("_Share")
+
+
+def is_distributed(group: Any = None) -> bool:
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1
+
+
+def gather(work: Callable[[], _Share], group: Any, device: torch.device) -> list[_Share]:
+    """Every rank's result of `work`, with its tensors on the CPU, in two collectives.
+
+    A rank that fails still takes part, so that none is left waiting and all raise alike.
+    """
+    cause = None
+    try:
+        payload = pack(work())
+    except Exception as error:
+        cause = error
+        known = isinstance(error, InputError)
+        kind, text = (type(error), str(error)) if known else (RuntimeError, repr(error))
+        payload = pack(kind(f"On rank {dist.get_rank()}: {text}"))
+    payloads: list[Any] = [None] * dist.get_world_size(group)
+    with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+        dist.all_gather_object(payloads, payload, group=group)
+    shares = [pickle.loads(payload) for payload in payloads]
+    for share in shares:
+        if isinstance(share, Exception):
+            raise share from cause
+    return shares
+
+
+def pack(share: object) -> bytes:
+    buffer = io.BytesIO()
+    _NarrowingPickler(buffer, protocol=pickle.HIGHEST_PROTOCOL).dump(share)
+    return buffer.getvalue()
+
+
+class _NarrowingPickler(pickle.Pickler):
+    """Sends each integer tensor in the narrowest type that holds its values."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return NotImplemented
+        sent = array = value.cpu().numpy()
+        if array.dtype.kind == "i" and array.size and array.min() >= 0:
+            sent = array.astype(np.min_scalar_type(array.max()))
+        return _restore, (sent, array.dtype)
+
+
+def _restore(array: np.ndarray, dtype: np.dtype[Any]) -> Tensor:
+    return torch.from_numpy(array.astype(dtype))

@@ -1,0 +1,118 @@
+"""Apply a protocol to the rows of some images: who takes part, and who counts in which range."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchmap.engine.cells import number_cells
+from torchmap.engine.pairs import Side
+from torchmap.geometry import Keypoints, Shapes, shapes_of
+from torchmap.options import Options
+from torchmap.primitives import argsort, descending, is_among, nonzero, rank_within, take, unsort
+from torchmap.protocols import Protocol
+from torchmap.structures import Batch, Detections, Objects
+
+
+class View(NamedTuple):
+    """One way to score a batch."""
+
+    iou_type: str
+    pooled: bool = False  # whether all classes are treated as one
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Columns for the rows of a batch, and the two sides of its search for pairs."""
+
+    detections: Side  # those that may match, cell by cell from the highest score down
+    targets: Side
+    rank: Tensor
+    counted: Tensor
+    target_counted: Tensor
+    crowd: Tensor | None
+    reusable: Tensor
+
+
+def assign_roles(batch: Batch, view: View, options: Options) -> Roles:
+    rules, found, truth = options.rules, batch.detections, batch.targets
+    shapes, target_shapes = (shapes_of(s, batch, view.iou_type, options) for s in (found, truth))
+    area = shapes.area if view.iou_type == "bbox" else _stated_area(found, shapes)
+    target_area = _stated_area(truth, target_shapes)
+    image, target_image = found.image_of_row(), truth.image_of_row()
+    cell, target_cell = image, target_image
+    if not view.pooled:
+        cell, target_cell = number_cells([image, target_image], [found.labels, truth.labels])
+    order = argsort(cell, descending(found.scores))
+    cell = take(cell, order)
+
+    rank = _ranks(found, image, cell, order, rules)
+    scored = rank < min(rules.caps[-1] or torch.inf, len(found))
+    present = torch.ones_like(target_cell, dtype=torch.bool)
+    liable = scored
+    if rules.federated:
+        present = target_area > 0
+        checked, exhaustive = _coverage(batch, present, None if view.pooled else order)
+        scored = scored & checked & (shapes.malformed | (area > 0))
+        liable = scored & exhaustive
+    required = present & ~truth.flagged(rules.ignored_by)
+    if isinstance(target_shapes, Keypoints):
+        required &= ~target_shapes.unlabelled
+
+    target_rows = nonzero(present)
+    target_cell = take(target_cell, target_rows)
+    playing = nonzero(take(scored & ~shapes.malformed, order) & is_among(cell, target_cell))
+    return Roles(
+        detections=Side(shapes, take(order, playing), take(cell, playing)),
+        targets=Side(target_shapes, target_rows, target_cell),
+        rank=rank,
+        counted=_size_bits(area, shapes.malformed, rules) * liable,
+        target_counted=_size_bits(target_area, target_shapes.malformed, rules) * required,
+        crowd=truth.iscrowd if rules.crowd_overlap else None,
+        reusable=truth.flagged(rules.reusable_by),
+    )
+
+
+def _stated_area(objects: Objects, shapes: Shapes) -> Tensor:
+    stated = objects.area
+    return shapes.area if stated is None else shapes.area.where(stated.isnan(), stated)
+
+
+def _ranks(
+    found: Detections, image: Tensor, cell: Tensor, order: Tensor, rules: Protocol
+) -> Tensor:
+    """Each detection's place under the caps, or 0 if no cap can affect it."""
+    if not rules.max_detections or found.counts.max(initial=0) <= rules.max_detections[0]:
+        return torch.zeros_like(order, dtype=torch.int32)
+    if rules.cap_per_image:
+        cell, order = image, argsort(image, descending(found.scores))
+    return unsort(rank_within(cell).int(), order)
+
+
+def _size_bits(area: Tensor, malformed: Tensor, rules: Protocol) -> Tensor:
+    """A bit for "all" and for each range that holds the area. A malformed shape is in every one."""
+    dtype = torch.uint8 if len(rules.range_names) <= 8 else torch.int64
+    bits = torch.ones_like(area, dtype=dtype)
+    for place, (_, low, high) in enumerate(rules.area_ranges, 1):
+        inside = (area >= low).logical_and_(area <= high).logical_or_(malformed)
+        bits.add_(inside.view(torch.uint8), alpha=1 << place)
+    return bits
+
+
+def _coverage(batch: Batch, present: Tensor, order: Tensor | None) -> tuple[Tensor, Tensor]:
+    """For each detection, whether its image was checked for its class, and labelled in full.
+
+    `order` sorts the detections by cell, if that is known.
+    """
+    assert batch.negative is not None and batch.not_exhaustive is not None
+    tables = batch.detections, batch.targets, batch.negative, batch.not_exhaustive
+    cell, positive, negative, partial = number_cells(
+        [table.image_of_row() for table in tables], [table.labels for table in tables]
+    )
+    order = argsort(cell) if order is None else order
+    cell = take(cell, order)
+    checked = is_among(cell, torch.cat([take(positive, nonzero(present)), negative]))
+    return unsort(checked, order), unsort(~is_among(cell, partial), order)

@@ -1,0 +1,74 @@
+"""Drop the rows that are not to be scored: padding, low scores, and what NMS suppresses."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmap.engine.cells import number_cells
+from torchmap.engine.nms import survivors
+from torchmap.geometry import box_shapes
+from torchmap.options import Options
+from torchmap.primitives import block_size, nonzero, take
+from torchmap.structures import Batch, Detections, MaskOverlaps
+
+
+def image_blocks(counts: np.ndarray, device: torch.device) -> list[slice]:
+    """Consecutive images in even groups of about one block of rows."""
+    ends = counts.cumsum()
+    total = int(counts.sum())
+    blocks = max(1, round(total / block_size(device)))
+    cuts = np.searchsorted(ends, np.arange(1, blocks) * total // blocks, side="right").tolist()
+    return [slice(*ends) for ends in pairwise([*sorted({0, *cuts}), len(counts)])]
+
+
+def select(batch: Batch, options: Options) -> Batch:
+    """The rows of `batch` to score. Rows with bad values stay, so that the checks find them."""
+    found, truth = batch.detections, batch.targets
+    if found.valid is not None or truth.valid is not None:
+        batch = replace(
+            batch, detections=replace(found, valid=None), targets=replace(truth, valid=None)
+        )
+        batch = _keep(batch, found.valid, truth.valid)
+    if options.score_threshold is not None:
+        batch = _keep(batch, ~(batch.detections.scores < options.score_threshold))
+    if options.nms_iou_threshold is not None:
+        found = batch.detections
+        keep = [
+            _surviving(found.of_images(images), options.box_format, options.nms_iou_threshold)
+            for images in image_blocks(found.counts, found.device)
+        ]
+        batch = _keep(batch, torch.cat(keep))
+    return batch
+
+
+def _surviving(found: Detections, box_format: str, threshold: float) -> Tensor:
+    assert found.boxes is not None
+    labels = found.labels.long()
+    (cell,) = number_cells([found.image_of_row()], [labels])
+    keep = survivors(box_shapes(found.boxes, box_format), found.scores, cell, threshold)
+    return keep | found.scores.isnan() | (labels != found.labels)
+
+
+def _keep(batch: Batch, detections: Tensor | None, targets: Tensor | None = None) -> Batch:
+    """The rows flagged on each side; all of them where there are no flags."""
+    found, truth, overlaps = batch.detections, batch.targets, batch.mask_overlaps
+    if detections is not None:
+        found = found.keep(nonzero(detections))
+    if targets is not None:
+        truth = truth.keep(nonzero(targets))
+    if overlaps is not None:
+        ends = [
+            rows if keep is None else take(keep.cumsum(0) * keep - 1, rows)  # -1 if dropped
+            for rows, keep in zip(
+                overlaps.rows_in(batch.detections, batch.targets), (detections, targets)
+            )
+        ]
+        pairs = nonzero(torch.minimum(*ends) >= 0)
+        columns = (take(column, pairs) for column in (*ends, overlaps.pixels))
+        overlaps = MaskOverlaps.between(found, truth, *columns)
+    return replace(batch, detections=found, targets=truth, mask_overlaps=overlaps)

@@ -1,0 +1,174 @@
+"""Predictions and targets, as users pass them, to a `Batch`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmap.errors import InputError
+from torchmap.geometry import convert_boxes, format_of
+from torchmap.inputs.fields import Fields, Images, ListFields, as_real, as_tensor, fields_of
+from torchmap.inputs.masks import read_masks, reduce_masks
+from torchmap.options import BOX_WIDTHS, Options
+from torchmap.structures import Batch, ClassList, Detections, ImageId, Targets
+
+Ids = Sequence[ImageId] | Tensor  # a tensor is left on its device until the ids are needed
+
+
+def read_batch(preds: Images, target: Images, options: Options) -> tuple[Batch, Ids]:
+    """A copy of one batch in flat columns on the predictions' device, and its image ids."""
+    segm = "segm" in options.iou_types
+    if segm:
+        preds, target = split_images(preds, "preds"), split_images(target, "target")
+    found = fields_of(preds, "preds")
+    truth = fields_of(target, "target", found.device if any(found.counts) else None)
+    if len(found.counts) != len(truth.counts):
+        raise InputError(
+            f"preds has {len(found.counts)} images and target has {len(truth.counts)}. "
+            "Pass an entry with empty tensors for an image without objects."
+        )
+    if found.device != truth.device:  # the empty predictions were made elsewhere
+        found = fields_of(preds, "preds", truth.device)
+
+    batch = Batch(
+        Detections(
+            np.array(found.counts, np.int64),
+            found.labels,
+            scores=found.column("scores", as_real),
+            **_shapes(found, options),
+        ),
+        Targets(
+            np.array(truth.counts, np.int64),
+            truth.labels,
+            area=truth.optional("area", as_real),
+            **{flag: truth.optional(flag, Tensor.bool) for flag in options.rules.ignored_by},
+            **_shapes(truth, options),
+        ),
+        *(_class_lists(truth) if options.rules.federated else ()),
+    )
+    if segm:
+        batch = reduce_masks(batch, read_masks(found), read_masks(truth), across_classes=True)
+    return batch, _image_ids(truth if "image_id" in truth.keys else found)
+
+
+def join_batches(batches: Sequence[Batch], box_format: str) -> Batch:
+    """One batch on the device of the last. If any boxes are corners, all become corners."""
+    devices = [batch.device for batch in batches]
+    home = devices[-1]
+    batches = [batch if at == home else batch.to(home) for batch, at in zip(batches, devices)]
+    boxes = (side.boxes for batch in batches for side in (batch.detections, batch.targets))
+    if len({column.shape[1] for column in boxes if column is not None}) > 1:
+        batches = [_as_corners(batch, box_format) for batch in batches]
+    return Batch.concat(batches)
+
+
+def split_images(images: Images, side: str) -> Sequence[Mapping[str, Any]]:
+    """A padded batch as one dict for each image. The padding stays, flagged by `valid`."""
+    if not isinstance(images, Mapping):
+        return images
+    fields = fields_of(images, side)
+    split: list[dict[str, Any]] = [{} for _ in fields.counts]
+    for key, value in images.items():
+        if np.ndim(value) if isinstance(value, Tensor | np.ndarray) else isinstance(value, list):
+            for image, part in zip(split, value if len(value) == len(split) else ()):
+                image[key] = _like(part, value)
+    return split
+
+
+def _like(part: Any, whole: Any) -> Any:
+    """A slice of `BoundingBoxes` is a plain tensor; give it its format back."""
+    if own_format(whole):
+        part = part.as_subclass(type(whole))
+        vars(part).update(vars(whole))
+    return part
+
+
+def _shapes(fields: Fields, options: Options) -> dict[str, Any]:
+    columns = {"valid": fields.optional("valid", Tensor.bool)}
+    keypoints = "keypoints" in options.iou_types
+    needs_boxes = "bbox" in options.iou_types or (
+        fields.side == "preds" and options.nms_iou_threshold is not None
+    )
+    if needs_boxes or (keypoints and "boxes" in fields.keys):
+        columns["boxes"] = _boxes(fields, options.box_format, needs_boxes)
+    if keypoints:
+        shape = (len(options.keypoint_sigmas), 3)
+        columns["keypoints"] = fields.column(
+            "keypoints", as_real, shape, lambda value, name: _keypoints(value, name, shape[0])
+        )
+    return columns
+
+
+def own_format(boxes: Any) -> str | None:
+    """The format of a `tv_tensors.BoundingBoxes`, found without importing torchvision."""
+    if type(boxes) is Tensor or not isinstance(boxes, Tensor) or not hasattr(boxes, "format"):
+        return None
+    return boxes.format.name.lower()
+
+
+def _boxes(fields: Fields, box_format: str, required: bool) -> Tensor:
+    given = fields.raw("boxes")
+    own = set() if set(map(type, given)) == {Tensor} else set(map(own_format, given))
+    rotated = any(BOX_WIDTHS[name] > 4 for name in own if name)
+    wanted = "xyxyxyxy" if rotated and BOX_WIDTHS[box_format] == 4 else box_format
+
+    def prepare(value: Any, name: str) -> Tensor:
+        source, boxes = own_format(value) or box_format, as_tensor(value, name)
+        if source == wanted or boxes.shape[-1:] != (BOX_WIDTHS[source],):
+            return boxes
+        flat = boxes.to(fields.device).reshape(-1, boxes.shape[-1])
+        return convert_boxes(flat, source, wanted).view(*boxes.shape[:-1], BOX_WIDTHS[wanted])
+
+    return fields.column("boxes", as_real, (BOX_WIDTHS[wanted],), prepare, required)
+
+
+def _as_corners(batch: Batch, box_format: str) -> Batch:
+    sides: dict[str, Any] = {"detections": batch.detections, "targets": batch.targets}
+    for name, side in sides.items():
+        if side.boxes is not None:
+            source = format_of(side.boxes, box_format)
+            sides[name] = replace(side, boxes=convert_boxes(side.boxes, source, "xyxyxyxy"))
+    return replace(batch, **sides)
+
+
+def _keypoints(value: Any, name: str, count: int) -> Tensor:
+    """`(..., K, 3)` from COCO's flat rows, or from points without a third column."""
+    points = as_tensor(value, name)
+    if points.shape[-2:] == (count, 2):
+        return torch.cat([points, torch.ones_like(points[..., :1])], -1)
+    if points.shape[-2:] != (count, 3) and points.shape[-1:] == (3 * count,):
+        return points.unflatten(-1, (count, 3))
+    return points
+
+
+def _class_lists(truth: Fields) -> list[ClassList]:
+    lists = []
+    for key in ("neg_category_ids", "not_exhaustive_category_ids"):
+        images = [{"labels": (), key: value} for value in truth.per_image(key)]
+        counts, labels = ListFields(images, truth.side, truth.device).ragged(key, truth.device)
+        lists.append(ClassList(np.array(counts, np.int64), labels.long()))
+    return lists
+
+
+def _image_ids(fields: Fields) -> Ids:
+    if "image_id" not in fields.keys:
+        return [None] * len(fields.counts)
+    values = fields.per_image("image_id", required=False)
+    if all(isinstance(v, Tensor) and not v.is_cpu and v.numel() == 1 for v in values):
+        return torch.cat([value.reshape(1) for value in values]) if len(values) else []
+    return [_image_id(value, f"{fields.side}[{i}]['image_id']") for i, value in enumerate(values)]
+
+
+def _image_id(value: Any, name: str) -> ImageId:
+    if isinstance(value, Tensor | np.ndarray | np.generic) and value.reshape(-1).shape[0] == 1:
+        value = value.item()
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if value is None or isinstance(value, int | str):
+        return value
+    raise InputError(f"{name} must be one integer or a string; got {value!r:.80}.")

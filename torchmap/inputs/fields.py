@@ -1,0 +1,277 @@
+"""Turn one field of what users pass into one flat column, without waiting for the device."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmap.errors import InputError
+from torchmap.primitives import with_float64
+from torchmap.structures import ABSENT
+
+Images = Sequence[Mapping[str, Any]] | Mapping[str, Any]
+Shape = tuple[int, ...]
+Widen = Callable[[Tensor], Tensor]
+Prepare = Callable[[Any, str], Any]  # takes a value and its name, for errors
+
+_WIDE = (torch.float32, torch.float64, torch.int64)
+_ADVICE = {"boxes": " Check box_format.", "keypoints": " Other skeletons need keypoint_sigmas."}
+
+
+def as_real(values: Tensor) -> Tensor:
+    """The narrower of float32 and float64 that holds the values exactly."""
+    if values.dtype is torch.float32:
+        return values
+    return values.float() if values.element_size() <= 2 else values.double()
+
+
+def as_label(values: Tensor) -> Tensor:
+    """Floats stay floats until the checks have seen that they are whole."""
+    return values.double() if values.is_floating_point() else values.long()
+
+
+def as_tensor(value: Any, name: str) -> Tensor:
+    """A plain, detached tensor, which may share memory with `value`."""
+    if isinstance(value, Tensor):
+        tensor = value.as_subclass(Tensor).detach()
+    else:
+        try:
+            tensor = torch.from_numpy(np.array(value))
+        except (TypeError, ValueError, RuntimeError):
+            tensor = None
+    if tensor is None or tensor.is_complex():
+        raise InputError(f"{name} must be a tensor or an array of numbers; got {value!r:.80}.")
+    return tensor
+
+
+class Fields(ABC):
+    """The predictions or the targets of one batch.
+
+    Attributes:
+        side: "preds" or "target".
+        keys: Every key that some image has.
+        counts: The number of objects in each image.
+        device: Where the columns go: the device that was asked for, else that of the labels.
+    """
+
+    side: str
+    keys: set[str]
+    counts: list[int]
+    labels: Tensor
+    device: torch.device
+
+    @abstractmethod
+    def per_image(self, key: str, required: bool = True) -> Sequence[Any]:
+        """The field as it was given for each image, with `None` where it is absent."""
+
+    @abstractmethod
+    def raw(self, key: str) -> Sequence[Any]:
+        """The objects that were given for the field."""
+
+    @abstractmethod
+    def column(
+        self,
+        key: str,
+        widen: Widen,
+        shape: Shape = (),
+        prepare: Prepare | None = None,
+        required: bool = True,
+    ) -> Tensor:
+        """A new `(objects, *shape)` tensor. `prepare` sees each value unless all have that shape."""
+
+    def optional(self, key: str, widen: Widen) -> Tensor | None:
+        return self.column(key, widen, required=False) if key in self.keys else None
+
+    def _missing(self, name: str, key: str, present: Mapping[str, Any]) -> InputError:
+        return InputError(f"{name} has no {key!r}. Add it; its keys are {list(present)}.")
+
+
+class ListFields(Fields):
+    """One dict for each image."""
+
+    def __init__(
+        self, images: Sequence[Mapping[str, Any]], side: str, device: torch.device | None
+    ) -> None:
+        self.images, self.side = images, side
+        self.keys = set().union(*images)
+        self.counts, labels = self.ragged("labels", device)
+        self.labels, self.device = labels, labels.device
+
+    def per_image(self, key: str, required: bool = True) -> Sequence[Any]:
+        if not required:
+            return [image.get(key) for image in self.images]
+        try:
+            return [image[key] for image in self.images]
+        except KeyError:
+            index = next(i for i, image in enumerate(self.images) if key not in image)
+            raise self._missing(f"{self.side}[{index}]", key, self.images[index]) from None
+
+    def raw(self, key: str) -> Sequence[Any]:
+        return self.per_image(key, required=False)
+
+    def ragged(self, key: str, device: torch.device | None) -> tuple[list[int], Tensor]:
+        """A field of labels with any number for each image: those numbers, and the column."""
+        values = self.per_image(key)
+        sizes, joined = _join(values, ())
+        if joined is None:
+            tensors = [as_tensor(value, self._name(i, key)) for i, value in enumerate(values)]
+            sizes = [tensor.numel() for tensor in tensors]
+            places = (t.device for t in sorted(tensors, key=lambda t: not t.numel()))
+            device = with_float64(device or next(places, torch.device("cpu")))
+            return sizes, self._join_each(tensors, key, sizes, as_label, (), device)
+        return sizes, as_label(_moved(joined, with_float64(device or joined.device)))
+
+    def column(
+        self,
+        key: str,
+        widen: Widen,
+        shape: Shape = (),
+        prepare: Prepare | None = None,
+        required: bool = True,
+    ) -> Tensor:
+        values = self.per_image(key, required)
+        sizes, joined = _join(values, shape)
+        width = math.prod(shape)
+        if joined is not None and sizes == [count * width for count in self.counts]:
+            return widen(_moved(joined, self.device))
+        tensors = []
+        for index, (value, count) in enumerate(zip(values, self.counts)):
+            name = self._name(index, key)
+            if value is None and not required:
+                value = np.full((count, *shape), ABSENT.get(key, 0), np.float32)
+            tensors.append(as_tensor(prepare(value, name) if prepare else value, name))
+        return self._join_each(tensors, key, self.counts, widen, shape, self.device)
+
+    def _join_each(
+        self,
+        tensors: list[Tensor],
+        key: str,
+        counts: list[int],
+        widen: Widen,
+        shape: Shape,
+        device: torch.device,
+    ) -> Tensor:
+        """The slow way, which allows mixed types and devices and names what is wrong."""
+        parts = []
+        for index, (tensor, count) in enumerate(zip(tensors, counts)):
+            wanted = (count, *shape)
+            if not tensor.numel() and not count:
+                continue
+            if [n for n in tensor.shape if n != 1] != [n for n in wanted if n != 1]:
+                raise InputError(
+                    f"{self._name(index, key)} has shape {tuple(tensor.shape)}, but the image has "
+                    f"{count} labels, so it should be {wanted}.{_ADVICE.get(key, '')}"
+                )
+            parts.append(widen(_moved(tensor, device)).reshape(wanted))
+        if not parts:
+            return widen(torch.empty((0, *shape), dtype=torch.uint8, device=device))
+        return torch.cat(parts)
+
+    def _name(self, index: int, key: str) -> str:
+        return f"{self.side}[{index}][{key!r}]"
+
+
+class PaddedFields(Fields):
+    """One dict of `(B, N, ...)` tensors."""
+
+    def __init__(self, batch: Mapping[str, Any], side: str, device: torch.device | None) -> None:
+        self.batch, self.side = batch, side
+        self.keys = {key for key, value in batch.items() if value is not None}
+        labels = as_tensor(self._get("labels"), f"{side}['labels']")
+        if labels.ndim != 2:
+            raise InputError(
+                f"{side} is one dict, so it is read as a padded batch, whose 'labels' are (B, N); "
+                f"got {tuple(labels.shape)}. For one image, put the dict in a list."
+            )
+        self.size, self.device = tuple(labels.shape), with_float64(device or labels.device)
+        self.counts = [labels.shape[1]] * labels.shape[0]
+        self.labels = self.column("labels", as_label)
+
+    def per_image(self, key: str, required: bool = True) -> Sequence[Any]:
+        values = self._get(key)
+        if (
+            not isinstance(values, Sized)
+            or getattr(values, "ndim", 1) == 0
+            or len(values) != self.size[0]
+        ):
+            raise InputError(
+                f"{self.side}[{key!r}] needs an entry for each of {self.size[0]} images."
+            )
+        return values
+
+    def raw(self, key: str) -> Sequence[Any]:
+        return [self.batch.get(key)]
+
+    def column(
+        self,
+        key: str,
+        widen: Widen,
+        shape: Shape = (),
+        prepare: Prepare | None = None,
+        required: bool = True,
+    ) -> Tensor:
+        name, value = f"{self.side}[{key!r}]", self._get(key)
+        tensor = as_tensor(prepare(value, name) if prepare else value, name)
+        if tensor.shape != (*self.size, *shape):
+            raise InputError(
+                f"{name} has shape {tuple(tensor.shape)}, but 'labels' is {self.size}, so it "
+                f"should be {(*self.size, *shape)}.{_ADVICE.get(key, '')}"
+            )
+        return widen(
+            _moved(tensor, self.device).clone(memory_format=torch.contiguous_format)
+        ).flatten(0, 1)
+
+    def _get(self, key: str) -> Any:
+        if key not in self.keys:
+            raise self._missing(self.side, key, self.batch)
+        return self.batch[key]
+
+
+def fields_of(images: Images, side: str, device: torch.device | None = None) -> Fields:
+    if isinstance(images, Mapping):
+        return PaddedFields(images, side, device)
+    culprit = f"{side} is a {type(images).__name__}"
+    if isinstance(images, Sequence) and not isinstance(images, str):
+        odd = [
+            image for image in images if type(image) is not dict and not isinstance(image, Mapping)
+        ]
+        if not odd:
+            return ListFields(images, side, device)
+        culprit = f"{side} holds a {type(odd[0]).__name__}"
+    raise InputError(
+        f"{culprit}. Pass a list with one dict for each image, or one dict of padded tensors; "
+        "torchmap.adapters converts other layouts."
+    )
+
+
+def _moved(tensor: Tensor, device: torch.device) -> Tensor:
+    if tensor.device == device:
+        return tensor
+    # A copy from pageable memory is staged at once. One from pinned memory could be overtaken.
+    return tensor.to(device, non_blocking=device.type == "cuda" and not tensor.is_pinned())
+
+
+def _join(values: Sequence[Any], shape: Shape) -> tuple[list[int], Tensor | None]:
+    """The fast way: each value's size and one concatenation, or `None` if any is unusual."""
+    kinds = set(map(type, values))
+    try:
+        if kinds == {Tensor}:
+            sizes, joined = list(map(Tensor.numel, values)), torch.cat(list(values))
+        elif kinds == {np.ndarray}:
+            sizes, joined = [v.size for v in values], torch.from_numpy(np.concatenate(values))
+        else:
+            return [], None
+    except (RuntimeError, TypeError, ValueError):
+        return [], None
+    # Concatenation promotes mixed types, which can round: int64 labels beside an empty float32.
+    if joined.dtype not in (_WIDE if shape else _WIDE[1:]) and len({v.dtype for v in values}) > 1:
+        return [], None
+    if joined.shape[1:] != shape or joined.is_complex():
+        return [], None
+    return sizes, joined.detach() if joined.requires_grad else joined

@@ -1,0 +1,168 @@
+"""What a metric has been given so far, and the form in which that is stored."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchmap.engine.selection import select
+from torchmap.errors import InputError
+from torchmap.inputs import Ids, Images, join_batches, read_batch
+from torchmap.options import Options
+from torchmap.primitives import upload, with_float64
+from torchmap.structures import Batch, ClassList, Detections, ImageId, MaskOverlaps, Targets
+
+FORMAT_VERSION = 1
+_NMS_BACKLOG = 1 << 16  # candidates that wait, since NMS costs less for many images at once
+_TABLES = {
+    "detections": Detections,
+    "targets": Targets,
+    "negative": ClassList,
+    "not_exhaustive": ClassList,
+    "mask_overlaps": MaskOverlaps,
+}
+
+
+class State:
+    """Batches of flat columns, each on the device that it came from."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.updates = 0
+        self._selected: list[Batch] = []
+        self._waiting: list[Batch] = []
+        self._waiting_rows = 0
+        self._ids: list[Ids] = []
+
+    def __len__(self) -> int:
+        return sum(map(len, self._ids))
+
+    @property
+    def device(self) -> torch.device | None:
+        batches = self._waiting or self._selected
+        return batches[-1].device if batches else None
+
+    def update(self, preds: Images, target: Images) -> None:
+        self.add(*read_batch(preds, target, self.options))
+
+    def add(self, batch: Batch, ids: Ids) -> None:
+        self.updates += 1
+        if not len(ids):
+            return
+        self._waiting.append(batch)
+        self._ids.append(ids)
+        if self.options.nms_iou_threshold is not None:
+            self._waiting_rows += len(batch.detections)
+            if self._waiting_rows >= _NMS_BACKLOG:
+                self._select()
+
+    def _select(self) -> None:
+        if self._waiting:
+            self._selected.append(select(self._join(self._waiting), self.options))
+            self._waiting, self._waiting_rows = [], 0
+
+    def _join(self, batches: list[Batch]) -> Batch:
+        return join_batches(
+            batches or [read_batch([], [], self.options)[0]], self.options.box_format
+        )
+
+    def contents(self) -> tuple[Batch, list[ImageId]]:
+        """All rows that are to be scored, as one batch, and each image's id."""
+        self._select()
+        batch = self._join(self._selected)
+        self._selected = [batch] if self._selected else []
+        return batch, self._id_list()
+
+    def _id_list(self) -> list[ImageId]:
+        tensors = [ids for ids in self._ids if isinstance(ids, Tensor)]
+        values = iter(
+            torch.cat([ids.to(tensors[0].device).long() for ids in tensors]).tolist()
+            if tensors
+            else ()
+        )
+        parts = (
+            [next(values) for _ in range(len(ids))] if isinstance(ids, Tensor) else ids
+            for ids in self._ids
+        )
+        return list(chain.from_iterable(parts))
+
+    def move_to(self, device: torch.device) -> None:
+        device = with_float64(device)
+        self._selected, self._waiting = (
+            [batch.to(device) for batch in batches] for batches in (self._selected, self._waiting)
+        )
+
+    def dump(self) -> dict[str, Tensor]:
+        """The state as plain tensors: a JSON `header`, and each `table.column`."""
+        if self.options.nms_iou_threshold is not None:
+            self._select()
+        batch = self._join(self._selected + self._waiting)
+        header = {"version": FORMAT_VERSION, "options": self._signature(), "ids": self._id_list()}
+        text = bytearray(json.dumps(header, separators=(",", ":")), "ascii")
+        tensors = {"header": upload(np.frombuffer(text, np.uint8), batch.device)}
+        for table, rows in batch.tables().items():
+            columns = {"counts": upload(rows.counts, batch.device), **rows.columns()}
+            tensors |= {f"{table}.{name}": column for name, column in columns.items()}
+        return tensors
+
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        """Add the images of a `dump()`."""
+        try:
+            header = json.loads(tensors["header"].byte().cpu().numpy().tobytes())
+            self._check_header(header)
+            tables: dict[str, dict[str, Any]] = {}
+            for key in tensors.keys() - {"header"}:
+                table, name = key.split(".")
+                column = tensors[key].to(with_float64(tensors[key].device), copy=True)
+                tables.setdefault(table, {})[name] = (
+                    column.cpu().numpy() if name == "counts" else column
+                )
+            batch = Batch(**{table: _TABLES[table](**columns) for table, columns in tables.items()})
+            for rows in batch.tables().values():
+                sizes = {column.shape[0] for column in rows.columns().values()}
+                if sizes != {rows.counts.sum()} or len(rows.counts) != len(header["ids"]):
+                    raise ValueError("its columns differ in length")
+        except InputError:
+            raise
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"This is not a whole torchmap state: {error!r}.") from None
+        self.add(batch, header["ids"])
+
+    def _check_header(self, header: dict[str, Any]) -> None:
+        if header["version"] != FORMAT_VERSION:
+            raise InputError(
+                f"This state has format version {header['version']}, and this torchmap reads "
+                f"version {FORMAT_VERSION}. Upgrade torchmap."
+            )
+        for name, ours in self._signature().items():
+            if (theirs := header["options"][name]) != ours:
+                raise InputError(
+                    f"This state was collected with {name}={theirs!r}, but the metric has "
+                    f"{name}={ours!r}. Create the metric with the same options."
+                )
+
+    def _signature(self) -> dict[str, Any]:
+        """The options that decide what is stored. The others may change freely."""
+        options = self.options
+        return {
+            "box_format": options.box_format,
+            "iou_type": sorted(options.iou_types),
+            "nms_iou_threshold": options.nms_iou_threshold,
+            "score_threshold": options.score_threshold,
+            "protocol flags": [*options.rules.ignored_by],
+            "federated protocol": options.rules.federated,
+            "number of keypoint_sigmas": len(options.keypoint_sigmas),
+        }
+
+    def __getstate__(self) -> tuple[Options, dict[str, Tensor]]:
+        return self.options, self.dump()
+
+    def __setstate__(self, stored: tuple[Options, dict[str, Tensor]]) -> None:
+        State.__init__(self, stored[0])
+        self.load(stored[1])

@@ -1,0 +1,123 @@
+"""Average the curves into the handful of numbers that papers report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from torchmap.engine.ranking import Ranking
+from torchmap.engine.tracing import Copies, trace
+from torchmap.options import FREQUENCIES
+from torchmap.primitives import take
+from torchmap.protocols import Protocol
+
+UNDEFINED = -1.0  # no ground truth here
+
+
+class Figure(NamedTuple):
+    """One number of the summary, and what it averages over."""
+
+    key: str
+    measure: str  # "AP" or "AR"
+    iou: float | None = None  # None: every threshold
+    size_range: int = 0
+    cap: int = -1  # index into the protocol's caps
+    frequency: str | None = None
+
+
+class Averages(NamedTuple):
+    """AP `(T, A, K)` at the largest cap and recall `(T, A, K, caps)`, NaN without targets."""
+
+    precision: np.ndarray
+    recall: np.ndarray
+
+
+def recall_key(cap: int | None) -> str:
+    return "mar" if cap is None else f"mar_{cap}"
+
+
+def figures(rules: Protocol, iou_type: str) -> list[Figure]:
+    ranges = list(enumerate(rules.range_names))[1:]
+    at_ious = [(f"{100 * iou:g}", iou) for iou in rules.reported_ious]
+    largest = recall_key(rules.caps[-1])
+    result = [Figure("map", "AP"), *(Figure(f"map_{name}", "AP", iou) for name, iou in at_ious)]
+    result += [Figure(f"map_{name}", "AP", size_range=place) for place, name in ranges]
+    if rules.federated:
+        result += [Figure(f"map_{name}", "AP", frequency=name) for name in FREQUENCIES.values()]
+    result += [Figure(recall_key(cap), "AR", cap=place) for place, cap in enumerate(rules.caps)]
+    if iou_type == "keypoints":
+        result += [Figure(f"{largest}_{name}", "AR", iou) for name, iou in at_ious]
+    return result + [Figure(f"mar_{name}", "AR", size_range=place) for place, name in ranges]
+
+
+def averages(
+    ranking: Ranking, rules: Protocol, ranges: int, copies: Copies | None = None
+) -> Averages:
+    """Each class's AP and recall. Size ranges after the first `ranges` are left undefined."""
+    words = trace(ranking, rules, ranges, copies=copies)
+    columns = [
+        torch.cat(
+            [c.average_precision(rules.interpolation, rules.recall_thresholds) for c in words]
+        )
+    ]
+    rank = take(ranking.outcomes.detections.rank, take(ranking.order, ranking.match_position))
+    for place, cap in enumerate(rules.max_detections[:-1]):
+        if rules.matching == "best-overlap":
+            hits = [curves.hits() for curves in trace(ranking, rules, ranges, place, copies)]
+        else:
+            hits = [curves.hits(among=rank.long() < cap) for curves in words]
+        columns.append(torch.cat(hits) / words[0].targets)
+    columns.append(torch.cat([curves.hits() for curves in words]) / words[0].targets)
+
+    values = torch.stack(columns).cpu().numpy()  # 0 / 0 has made NaNs, except on a recall grid
+    values[0][np.isnan(values[-1])] = np.nan
+    if missing := len(rules.range_names) - ranges:
+        values = np.pad(values, [(0, 0), (0, 0), (0, missing), (0, 0)], constant_values=np.nan)
+    return Averages(values[0], np.moveaxis(values[1:], 0, -1))
+
+
+def summarize(
+    values: Averages, rules: Protocol, iou_type: str, frequencies: Sequence[str | None]
+) -> dict[str, float]:
+    """The value of each figure. `frequencies` has an entry for each class."""
+    scalars = {}
+    for figure in figures(rules, iou_type):
+        table = values.precision if figure.measure == "AP" else values.recall[..., figure.cap]
+        table = table[:, figure.size_range]
+        if figure.iou is not None:
+            index = rules.threshold_index(figure.iou)
+            table = table[:0] if index is None else table[index]
+        if figure.frequency is not None:
+            table = table[:, np.array([f == figure.frequency for f in frequencies], dtype=bool)]
+        defined = table[~np.isnan(table)]
+        scalars[figure.key] = float(defined.sum()) / defined.size if defined.size else UNDEFINED
+    return scalars
+
+
+def describe_ious(thresholds: Sequence[float]) -> str:
+    ordered = sorted(thresholds)
+    steps = np.diff(ordered)
+    if len(ordered) > 2 and np.ptp(steps) < 1e-6:
+        return f"{_iou(ordered[0])}:{_iou(ordered[-1])}"
+    return ",".join(map(_iou, ordered))
+
+
+def _iou(value: float) -> str:
+    return f"{value:.3f}".removesuffix("0")
+
+
+def describe_rules(rules: Protocol, iou_type: str, extras: Mapping[str, object]) -> str:
+    """One line that says what made the numbers."""
+    thresholds = rules.iou_thresholds
+    interpolation = rules.interpolation
+    if interpolation.endswith("-point"):
+        interpolation = f"{len(rules.recall_thresholds)}-point"  # type: ignore[assignment]
+    overlap = "OKS" if iou_type == "keypoints" else "IoU"
+    count = f" ({len(thresholds)} thresholds)" if len(thresholds) > 1 else ""
+    parts = [iou_type, f"{overlap} {describe_ious(thresholds)}{count}", f"{interpolation} AP"]
+    parts.append(f"{rules.matching} matching")
+    parts += [f"{name} {value}" for name, value in extras.items() if value is not None]
+    return f"{rules.name} rules: {', '.join(parts)}"
