@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from torchmap import primitives
+from torchmap import backend
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"
@@ -21,7 +21,7 @@ def data():
 def device(request, monkeypatch):
     """The CPU, the CPU running the calls that an accelerator runs, and a GPU if there is one."""
     if request.param == "torch":
-        monkeypatch.setattr(primitives, "on_host", lambda tensor: False)
+        monkeypatch.setattr(backend, "uses_numpy", lambda device: False)
     if request.param != "cuda":
         return "cpu"
     if not torch.cuda.is_available():

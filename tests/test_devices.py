@@ -12,7 +12,7 @@ from test_masks import mask_scene
 from test_rotated import rotated_scene
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchmap import MeanAveragePrecision, evaluate, primitives
+from torchmap import MeanAveragePrecision, backend, evaluate
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 KINDS = {
@@ -35,7 +35,7 @@ def test_update_never_reads_a_value():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_tensor_depends_on_the_default_device_or_type(kind, monkeypatch):
-    monkeypatch.setattr(primitives, "on_host", lambda tensor: False)
+    monkeypatch.setattr(backend, "uses_numpy", lambda device: False)
     make, options = KINDS[kind]
     inputs = make(0)
     expected = evaluate(*inputs, **options).scalars()
@@ -60,7 +60,8 @@ class CountOperations(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-def test_operations_do_not_grow_with_images_or_classes():
+def test_operations_do_not_grow_with_images_or_classes(monkeypatch):
+    monkeypatch.setattr(backend, "uses_numpy", lambda device: False)
     totals = []
     for images, classes in ((30, 3), (600, 300)):
         metric = fed(*scene(0, images, classes), batch=16)

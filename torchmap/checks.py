@@ -6,13 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from torchmap.backend import Array, cast, namespace, nonzero, quietly, stack
 from torchmap.errors import InputError, warn
 from torchmap.geometry import shapes_of
 from torchmap.options import Options
-from torchmap.primitives import nonzero
 from torchmap.protocols import COCO, Protocol
 from torchmap.structures import Batch, ImageId, Outcomes, Rows
 
@@ -24,10 +22,11 @@ def describe_image(index: int, ids: Sequence[ImageId]) -> str:
     return f"image {index}" + ("" if ids[index] is None else f" (image_id {ids[index]!r})")
 
 
+@quietly
 def checked(batch: Batch, ids: Sequence[ImageId], options: Options) -> Batch:
     """`batch` with integer labels, unless one of its values cannot be scored."""
     faults = list(_faults(batch, options))
-    present = torch.stack([fault.flags.any() for fault in faults]).tolist()
+    present = [bool(fault.flags.any()) for fault in faults]
     if True in present:
         fault = faults[present.index(True)]
         row = int(nonzero(fault.flags)[0])
@@ -35,13 +34,14 @@ def checked(batch: Batch, ids: Sequence[ImageId], options: Options) -> Batch:
         value = getattr(fault.rows, fault.field)[row].tolist()
         side = "preds" if fault.rows is batch.detections else "target"
         raise InputError(
-            f"In {describe_image(image, ids)}, {side} {fault.field!r} holds {value!r:.200}. {fault.why}"
+            f"In {describe_image(image, ids)}, {side} {fault.field!r} holds {value!r:.200}. "
+            + fault.why
         )
     found, truth = batch.detections, batch.targets
     return replace(
         batch,
-        detections=replace(found, labels=found.labels.long()),
-        targets=replace(truth, labels=truth.labels.long()),
+        detections=replace(found, labels=cast(found.labels, "int64")),
+        targets=replace(truth, labels=cast(truth.labels, "int64")),
     )
 
 
@@ -49,21 +49,22 @@ def checked(batch: Batch, ids: Sequence[ImageId], options: Options) -> Batch:
 class _Fault:
     rows: Rows
     field: str
-    flags: Tensor
+    flags: Array
     why: str
 
 
 def _faults(batch: Batch, options: Options) -> Iterator[_Fault]:
     found, truth = batch.detections, batch.targets
+    xp = namespace(found.scores)
     why = "A NaN score cannot be ranked. Check the model's output, or drop such rows."
-    yield _Fault(found, "scores", found.scores.isnan(), why)
+    yield _Fault(found, "scores", xp.isnan(found.scores), why)
     for side in (found, truth):
-        if side.labels.is_floating_point():
+        if side.labels.dtype == xp.float64:
             why = "Labels must be whole numbers. Check that scores and labels are not swapped."
-            yield _Fault(side, "labels", side.labels != side.labels.long(), why)
+            yield _Fault(side, "labels", side.labels != cast(side.labels, "int64"), why)
     if truth.area is not None:
         why = "An area must be finite and not negative. Leave it out to use the shape's own."
-        yield _Fault(truth, "area", (truth.area < 0) | truth.area.isinf(), why)
+        yield _Fault(truth, "area", (truth.area < 0) | xp.isinf(truth.area), why)
     if "bbox" in options.iou_types:
         why = (
             "A target box must be finite, with no negative side. The likely cause is a wrong "
@@ -90,21 +91,20 @@ class Scale:
         found, truth = (
             _coordinates(side.boxes, side.keypoints) for side in (batch.detections, batch.targets)
         )
-        if batch.mask_overlaps is not None and truth is None:
+        if found is None or truth is None:
             return cls()  # masks are in pixels
-        target, prediction = (
-            float(c.max()) if c is not None and c.numel() else -1 for c in (truth, found)
-        )
-        if found is None or target > _UNIT:
+        truth = namespace(truth).nan_to_num(truth)  # an unlabelled keypoint may be a NaN
+        target, prediction = (float(side.max()) if len(side) else -1 for side in (truth, found))
+        if target > _UNIT:
             return cls(target, prediction)
-        in_pixels = (found.nan_to_num(0, 0, 0).abs() > _PIXELS).any(1)
-        return cls(target, prediction, 2 * int(in_pixels.sum()) - found.shape[0])
+        in_pixels = ((abs(found) > _PIXELS) & namespace(found).isfinite(found)).any(1)
+        return cls(target, prediction, 2 * int(in_pixels.sum()) - len(found))
 
 
-def _coordinates(boxes: Tensor | None, keypoints: Tensor | None) -> Tensor | None:
+def _coordinates(boxes: Array | None, keypoints: Array | None) -> Array | None:
     if keypoints is not None:
-        return keypoints[..., :2].nan_to_num(0, 0, 0).flatten(1)
-    return None if boxes is None else boxes[:, :4]
+        return keypoints[..., 0]  # x alone tells the scale
+    return boxes[:, :4] if boxes is not None and boxes.shape[1] == 5 else boxes
 
 
 def sizes_are_known(scales: Sequence[Scale], rules: Protocol) -> bool:
@@ -133,7 +133,7 @@ def sizes_are_known(scales: Sequence[Scale], rules: Protocol) -> bool:
 
 def warn_of_malformed(outcomes: Sequence[Outcomes], ids: Sequence[ImageId]) -> None:
     found = outcomes[0].detections
-    rows = nonzero(torch.stack([each.detections.malformed for each in outcomes]).amax(0))
+    rows = nonzero(stack([each.detections.malformed for each in outcomes]).any(0))
     if rows.shape[0]:
         image = int(np.searchsorted(found.starts(), int(rows[0]), side="right")) - 1
         warn(

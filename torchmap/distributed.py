@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from torchmap.backend import to_numpy
 from torchmap.errors import InputError
 
 _Share = TypeVar("_Share")
@@ -23,7 +24,7 @@ def is_distributed(group: Any = None) -> bool:
 
 
 def gather(work: Callable[[], _Share], group: Any, device: torch.device) -> list[_Share]:
-    """Every rank's result of `work`, with its tensors on the CPU, in two collectives.
+    """Every rank's result of `work`, with its arrays in NumPy, in two collectives.
 
     A rank that fails still takes part, so that none is left waiting and all raise alike.
     """
@@ -52,16 +53,16 @@ def pack(share: object) -> bytes:
 
 
 class _NarrowingPickler(pickle.Pickler):
-    """Sends each integer tensor in the narrowest type that holds its values."""
+    """Sends each integer array in the narrowest type that holds its values."""
 
     def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, Tensor):
+        if not isinstance(value, Tensor | np.ndarray):
             return NotImplemented
-        sent = array = value.cpu().numpy()
+        sent = array = to_numpy(value)
         if array.dtype.kind == "i" and array.size and array.min() >= 0:
             sent = array.astype(np.min_scalar_type(array.max()))
-        return _restore, (sent, array.dtype)
+        return _restore, (sent.tobytes(), sent.dtype.str, array.shape, array.dtype.str)
 
 
-def _restore(array: np.ndarray, dtype: np.dtype[Any]) -> Tensor:
-    return torch.from_numpy(array.astype(dtype))
+def _restore(data: bytes, sent_as: str, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    return np.frombuffer(data, sent_as).reshape(shape).astype(dtype)

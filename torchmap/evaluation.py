@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 
 from torchmap import summary
-from torchmap.arrays import curve_array
+from torchmap.backend import cast, to_numpy
 from torchmap.engine.matching import match_all
 from torchmap.engine.ranking import Ranking, rank
 from torchmap.engine.roles import View
 from torchmap.errors import InputError
+from torchmap.extended import curve_array
 from torchmap.options import Options, one_of
 from torchmap.primitives import sum_by
 from torchmap.protocols import Protocol
@@ -69,7 +70,7 @@ class Evaluation:
     @cached_property
     def classes(self) -> Tensor:
         """The labels along the class axis of every array, ascending."""
-        return self.ranking.classes.cpu()
+        return torch.from_numpy(to_numpy(self.ranking.classes))
 
     @cached_property
     def class_names(self) -> list[str]:
@@ -171,8 +172,8 @@ class Evaluation:
     @cached_property
     def target_counts(self) -> np.ndarray:
         """The number of targets that have to be found, in each class."""
-        required = (self.ranking.outcomes.targets.counted & 1).long()
-        return sum_by(self.ranking.target_class, required, len(self.classes)).cpu().numpy()
+        required = cast(self.ranking.outcomes.targets.counted & 1, "int64")
+        return to_numpy(sum_by(self.ranking.target_class, required, len(self.classes)))
 
     def summarize(self, averages: Averages) -> dict[str, float]:
         labels = self.classes.tolist() if self.rules.federated else []

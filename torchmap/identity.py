@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from torchmap.backend import Array, arange, cast, namespace, to_numpy
 from torchmap.primitives import sum_by
 from torchmap.structures import ImageId, Targets
 
@@ -17,20 +16,20 @@ _ODD = 0x2545F4914F6CDD1D
 
 def fingerprints(targets: Targets) -> np.ndarray:
     """A hash of each image's ground truth, whatever its order and types. It is 0 for none."""
-    row = _stir(targets.labels + 1).add_(targets.flagged(("iscrowd", "difficult", "ignore")))
+    xp = namespace(targets.labels)
+    row = _stir(targets.labels + 1) + targets.flagged(("iscrowd", "difficult", "ignore"))
     for shapes in (targets.boxes, targets.keypoints):
-        if shapes is not None:
-            bits = _stir(shapes.flatten(1).double().nan_to_num().add_(0.0).view(torch.int64))
-            weights = torch.arange(1, 2 * bits.shape[1], 2, device=bits.device)
-            row += (bits * weights).sum(1)
+        if shapes is not None and len(shapes):
+            values = xp.nan_to_num(cast(shapes.reshape(len(shapes), -1), "float64")) + 0.0
+            row += (_stir(values.view(xp.int64)) * (2 * arange(row, values.shape[1]) + 1)).sum(1)
     if targets.mask_checksum is not None:
         row += targets.mask_checksum
-    return sum_by(targets.image_of_row(), _stir(row), len(targets.counts)).cpu().numpy()
+    return to_numpy(sum_by(targets.image_of_row(), _stir(row), len(targets.counts)))
 
 
-def _stir(values: Tensor) -> Tensor:
-    values = (values ^ (values >> 32)).mul_(_ODD)
-    return values.bitwise_xor_(values >> 29).mul_(_ODD)
+def _stir(values: Array) -> Array:
+    values = (values ^ (values >> 32)) * _ODD
+    return (values ^ (values >> 29)) * _ODD
 
 
 def has_repeats(ids: Sequence[ImageId]) -> bool:

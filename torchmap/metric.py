@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from torchmap.arrays import iou_matrices
+from torchmap.backend import CPU, with_float64
 from torchmap.distributed import is_distributed
 from torchmap.errors import InputError, warn
 from torchmap.evaluation import Evaluation
+from torchmap.extended import iou_matrices
 from torchmap.inputs import Ids, Images, read_batch
 from torchmap.options import one_of, parse_options
 from torchmap.pipeline import Ranks, score
-from torchmap.primitives import upload, with_float64
 from torchmap.protocols import Protocol
 from torchmap.state import State
 from torchmap.structures import Batch
@@ -120,7 +120,7 @@ class MeanAveragePrecision(Metric):
         self._add(*read_batch(preds, target, self.state.options))
 
     def _add(self, batch: Batch, ids: Ids) -> None:
-        self.state.add(batch.to("cpu") if self.compute_on_cpu else batch, ids)
+        self.state.add(batch.as_tensors(CPU) if self.compute_on_cpu else batch, ids)
         vars(self)["_update_count"] += 1  # Module.__setattr__ would be a tenth of an update
 
     def forward(self, preds: Images, target: Images) -> dict[str, Any]:
@@ -164,7 +164,7 @@ class MeanAveragePrecision(Metric):
         options, device = state.options, state.device or self.device
 
         def tensor(values: Any) -> Tensor:
-            return upload(np.nan_to_num(np.array(values, np.float32), nan=UNDEFINED), device)
+            return torch.from_numpy(np.fmax(np.array(values, np.float32), UNDEFINED)).to(device)
 
         scalars = result.scalars()
         output: dict[str, Any] = dict(zip(scalars, tensor(list(scalars.values())).unbind()))
@@ -221,7 +221,7 @@ class MeanAveragePrecision(Metric):
         return self.state.dump()
 
     def persistent(self, mode: bool = False) -> None:
-        """Choose whether `state_dict()` holds the state. As in torchmetrics, it does not at first."""
+        """Choose whether `state_dict()` holds the state. As in torchmetrics, it starts off."""
         self._saves_state = mode
 
     def _save_to_state_dict(

@@ -7,14 +7,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchmap.backend import (
+    Array,
+    device_of,
+    namespace,
+    nonzero,
+    take,
+    to_engine,
+    to_tensor,
+    with_float64,
+    zeros,
+)
 from torchmap.engine.cells import number_cells
 from torchmap.engine.nms import survivors
 from torchmap.errors import InputError
 from torchmap.geometry import box_shapes, convert_boxes
 from torchmap.inputs.batch import own_format
-from torchmap.inputs.fields import as_real, as_tensor
+from torchmap.inputs.fields import Widen, as_real, as_tensor
 from torchmap.options import BOX_WIDTHS, fractions, one_of
-from torchmap.primitives import argsort, block_size, descending, nonzero, take, with_float64
+from torchmap.primitives import argsort, descending, expand_in_blocks
 
 
 def batched_nms(
@@ -40,55 +51,49 @@ def batched_nms(
     """
     (threshold,) = fractions("iou_threshold", [iou_threshold])
     boxes, box_format, home = _read_boxes(boxes, "boxes", box_format)
-    scores = as_real(_read_column(scores, "scores", boxes))
-    if scores.isnan().any():
+    scores = _read_column(scores, "scores", boxes, as_real)
+    if namespace(scores).isnan(scores).any():
         raise InputError("scores holds a NaN, which cannot be ranked.")
-    labels = _read_column(labels, "labels", boxes).long()
-    image = torch.zeros_like(labels)
-    if images is not None:
-        (image,) = number_cells([image], [_read_column(images, "images", boxes).long()])
-    (cell,) = number_cells([image], [labels])
+    cell = zeros(scores, len(scores))
+    for name, column in (("images", images), ("labels", labels)):
+        if column is not None:
+            (cell,) = number_cells([cell], [_read_column(column, name, boxes, Tensor.long)])
     kept = nonzero(survivors(box_shapes(boxes, box_format), scores, cell, threshold))
-    return take(kept, argsort(descending(take(scores, kept)))).to(home)
+    return to_tensor(take(kept, argsort(descending(take(scores, kept))))).to(home)
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor, box_format: str = "xyxy") -> Tensor:
     """The float64 `(N, M)` IoU of every pair of upright or rotated boxes; 0 for empty ones."""
     first, first_format, home = _read_boxes(boxes1, "boxes1", box_format)
     second, second_format, _ = _read_boxes(boxes2, "boxes2", box_format)
+    second = to_engine(second, device_of(first))
     if first.shape[1] != second.shape[1]:
         first = convert_boxes(first, first_format, "xyxyxyxy")
         second = convert_boxes(second, second_format, "xyxyxyxy")
-    ours, theirs = (
-        box_shapes(first, first_format),
-        box_shapes(second.to(first.device), second_format),
-    )
-    iou = ours.area.new_empty(len(first), len(second))
-    columns = torch.arange(len(second), device=iou.device)
-    step = block_size(iou.device) // (len(second) + 1) + 1
-    for rows, block in zip(
-        torch.arange(len(first), device=iou.device).split(step), iou.split(step)
-    ):
-        pairs = rows.repeat_interleave(len(second)), columns.repeat(len(rows))
-        block.copy_(ours.overlap(pairs[0], theirs, pairs[1], None).view_as(block))
-    iou.masked_fill_(ours.malformed[:, None] | theirs.malformed, 0)
-    return iou if iou.device == home else iou.float().to(home)
+    ours, theirs = box_shapes(first, first_format), box_shapes(second, second_format)
+    iou = zeros(first, (len(first), len(second)), "float64")
+    rows, columns = nonzero(~ours.malformed), nonzero(~theirs.malformed)
+    for block, row, column in expand_in_blocks(rows * 0, rows * 0 + len(columns)):
+        pairs = take(rows[block], row), take(columns, column)
+        iou[pairs] = ours.overlap(pairs[0], theirs, pairs[1], None)
+    return to_tensor(iou) if device_of(iou) == home else to_tensor(iou).float().to(home)
 
 
-def _read_boxes(value: Any, name: str, box_format: str) -> tuple[Tensor, str, torch.device]:
+def _read_boxes(value: Any, name: str, box_format: str) -> tuple[Array, str, torch.device]:
     box_format = own_format(value) or one_of("box_format", box_format, BOX_WIDTHS)
     boxes, width = as_tensor(value, name), BOX_WIDTHS[box_format]
     if boxes.numel() and boxes.shape[1:] != (width,):
         raise InputError(
             f"{name} must be (N, {width}) for {box_format!r}; got {tuple(boxes.shape)}."
         )
-    return boxes.reshape(-1, width).to(with_float64(boxes.device)), box_format, boxes.device
+    flat = boxes.reshape(-1, width).to(with_float64(boxes.device))
+    return to_engine(as_real(flat)), box_format, boxes.device
 
 
-def _read_column(value: Any, name: str, boxes: Tensor) -> Tensor:
+def _read_column(value: Any, name: str, boxes: Array, widen: Widen) -> Array:
     column = as_tensor(value, name)
-    if column.shape != boxes.shape[:1]:
+    if column.shape != (len(boxes),):
         raise InputError(
             f"{name} must be ({len(boxes)},), like the boxes; got {tuple(column.shape)}."
         )
-    return column.to(boxes.device)
+    return to_engine(widen(column.to(device_of(boxes))))

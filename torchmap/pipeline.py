@@ -24,7 +24,7 @@ from torchmap.options import Options, parse_options
 from torchmap.state import State
 from torchmap.structures import Batch, ImageId, Outcomes
 
-_PADDING_REMEDY = "Give each target a unique 'image_id', so that every image counts once, or evaluate on one rank."
+_PADDING_REMEDY = "Give each target a unique 'image_id', so that every image counts once."
 
 
 def evaluate(
@@ -111,7 +111,7 @@ def score(state: State, ranks: Ranks | None = None) -> Evaluation:
     outcomes = {}
     for view in shares[0].outcomes:
         joined = Outcomes.concat([share.outcomes[view] for share in shares])
-        joined = joined if ranks is None else joined.to(device)
+        joined = joined if ranks is None else joined.for_engine(device)
         outcomes[view] = joined if in_order else joined.of_images(order)
     warn_of_malformed(list(outcomes.values()), ids)
     batches = [share.batch for share in shares if share.batch is not None]
@@ -171,5 +171,5 @@ def _warn_of_repeats(
 def _arranged(
     batches: list[Batch], options: Options, order: np.ndarray | None, device: torch.device
 ) -> Batch:
-    batch = join_batches(batches, options.box_format).to(device)
+    batch = join_batches(batches, options.box_format).for_engine(device)
     return batch if order is None else batch.of_images(order)

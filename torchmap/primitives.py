@@ -1,139 +1,117 @@
-"""Sorting, and arithmetic on runs of flat tensors. Everything else is written with these.
-
-This is the only module that chooses a library call by device.
-"""
+"""Sorting, and arithmetic on runs of flat arrays: the vocabulary of the engine."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-import numpy as np
-import torch
-from torch import Tensor
+from torchmap.backend import (
+    Array,
+    accumulate,
+    add_at,
+    arange,
+    block_size,
+    bounds,
+    cast,
+    count_by,
+    device_of,
+    fill_at,
+    namespace,
+    nonzero,
+    reverse,
+    running_argmax,
+    search,
+    sort_in_place,
+    take,
+    zeros,
+)
 
 
-def on_host(tensor: Tensor) -> bool:
-    """Whether NumPy, whose sort and search for flags are faster, can see this memory."""
-    return tensor.is_cpu
-
-
-def block_size(device: torch.device) -> int:
-    """Rows to handle at a time: what fits a CPU's cache, or enough to fill an accelerator."""
-    return 1 << 18 if device.type == "cpu" else 1 << 23
-
-
-def with_float64(device: torch.device) -> torch.device:
-    """The device itself, unless it is Apple's MPS, which has no float64."""
-    return torch.device("cpu") if device.type == "mps" else device
-
-
-def upload(values: np.ndarray, device: torch.device) -> Tensor:
-    """Host values on `device`, without waiting for it."""
-    return torch.from_numpy(values).to(device, non_blocking=device.type == "cuda")
-
-
-def take(values: Tensor, index: Tensor) -> Tensor:
-    """`values[index]`, several times faster."""
-    return values.index_select(0, index)
-
-
-def indices(like: Tensor) -> Tensor:
+def indices(like: Array) -> Array:
     """0, 1, 2, ... for each row of `like`."""
-    return torch.arange(like.shape[0], device=like.device)
+    return arange(like, like.shape[0])
 
 
-def nonzero(flags: Tensor) -> Tensor:
-    """The flat positions at which `flags` is not zero."""
-    flags = flags.bool()
-    if on_host(flags):
-        return torch.from_numpy(flags.numpy().ravel().nonzero()[0])
-    return flags.flatten().nonzero().squeeze(1)
+def flag(rows: Array, size: int) -> Array:
+    """The inverse of `nonzero`: `size` booleans, true at `rows`."""
+    flags = zeros(rows, size, "bool")
+    fill_at(flags, rows, True)
+    return flags
 
 
-def flag(index: Tensor, size: int) -> Tensor:
-    """The inverse of `nonzero`: `size` booleans, true at `index`."""
-    return torch.zeros(size, dtype=torch.bool, device=index.device).index_fill_(0, index, True)
+def keep(values: Array, flags: Array) -> Array:
+    """`values[flags]`, but faster."""
+    return take(values, nonzero(flags))
 
 
-def unsort(values: Tensor, order: Tensor) -> Tensor:
+def unsort(values: Array, order: Array) -> Array:
     """The inverse of `take(values, order)`, for a permutation."""
-    return torch.empty_like(values).scatter_(0, order, values)
+    result = namespace(values).empty_like(values)
+    result[order] = values
+    return result
 
 
-def sum_by(group: Tensor, values: Tensor, groups: int) -> Tensor:
-    """The sum of integer `values` in each group."""
-    return values.new_zeros((groups, *values.shape[1:])).index_add_(0, group, values)
+def sum_by(group: Array, values: Array, groups: int) -> Array:
+    """The sum of the int64 `values` in each group."""
+    totals = zeros(group, groups)
+    add_at(totals, group, values)
+    return totals
 
 
-def count_by(group: Tensor, groups: int) -> Tensor:
-    """The number of rows in each group. Unlike `bincount`, this never waits for the device."""
-    return sum_by(group, torch.ones_like(group), groups)
-
-
-def max_by(group: Tensor, values: Tensor, groups: int, empty: float = 0) -> Tensor:
-    """The largest of `empty` and the `values` in each group."""
-    return values.new_full((groups,), empty).scatter_reduce_(0, group, values, "amax")
-
-
-def unpack_bits(bits: Tensor, count: int) -> Tensor:
-    """The lowest `count` bits of each value, as `(count, N)` zeros and ones."""
-    return (bits >> torch.arange(count, dtype=bits.dtype, device=bits.device)[:, None]) & 1
+def bit_of(bits: Array, places: range) -> Array:
+    """`(places, N)` zeros and ones: the bits of each value at these places."""
+    return (bits >> (arange(bits, len(places)) + places.start)[:, None]) & 1
 
 
 # Sorting
 
 
-def ascending(values: Tensor) -> Tensor:
+def ascending(values: Array) -> Array:
     """Integers that sort as these float32 or float64 values do."""
-    integer = torch.int32 if values.dtype == torch.float32 else torch.int64
-    bits = (values + 0.0).view(integer)  # the sum turns -0.0 into 0.0
-    info = torch.iinfo(integer)
-    return bits.bitwise_xor_((bits >> (info.bits - 1)).bitwise_and_(info.max))
+    width = 8 * values.dtype.itemsize
+    bits = (values + 0.0).view(getattr(namespace(values), f"int{width}"))  # -0.0 + 0.0 is 0.0
+    bits ^= (bits >> (width - 1)) & ((1 << (width - 1)) - 1)
+    return bits
 
 
-def descending(values: Tensor) -> Tensor:
+def descending(values: Array) -> Array:
     """Integers that sort these floats from the highest down."""
-    return ascending(values).bitwise_not_()
+    return ~ascending(values)
 
 
-def sort_(keys: Tensor) -> Tensor:
-    """Integer `keys` in ascending order. The argument may be overwritten."""
-    if on_host(keys):
-        keys.numpy().sort()
-        return keys
-    return keys.sort().values
-
-
-def argsort(*keys: Tensor) -> Tensor:
+def argsort(*keys: Array) -> Array:
     """The stable order by several integer keys, the first being the most significant.
 
     Keys and row numbers are packed into int64 values, since sorting values is much faster than
     sorting indices. Keys too wide for one value take several passes, as in a radix sort.
     """
-    rows = indices(keys[0])
-    row_bits = (rows.shape[0] - 1).bit_length()
-    order = rows
-    for digit in _digits(keys, row_bits) if rows.shape[0] > 1 else ():
+    order = rows = indices(keys[0])
+    row_bits = (len(rows) - 1).bit_length()
+    for digit in _digits(keys, row_bits) if len(rows) > 1 else ():
         digit = digit if order is rows else take(digit, order)
-        step = sort_(digit.bitwise_or_(rows)).bitwise_and_((1 << row_bits) - 1)
+        digit |= rows
+        step = sort_in_place(digit)
+        step &= (1 << row_bits) - 1
         order = step if order is rows else take(order, step)
     return order
 
 
-def _digits(keys: Sequence[Tensor], spare_bits: int) -> Iterator[Tensor]:
+def _digits(keys: Sequence[Array], spare_bits: int) -> Iterator[Array]:
     """The keys' bits as int64 values whose `spare_bits` are zero, least significant first."""
-    bounds = torch.stack([end for key in keys for end in key.aminmax()]).tolist()
     digit, used = None, spare_bits
-    for key, low, high in reversed(list(zip(keys, bounds[::2], bounds[1::2]))):
+    for key, (low, high) in reversed(list(zip(keys, bounds(keys)))):
         width, done = (high - low).bit_length(), 0
         while done < width:
             fits = min(width - done, 63 - used)
-            piece = key - low if key.dtype == torch.int64 else key.long().sub_(low)
+            piece = cast(key, "int64", copy=True)
+            piece -= low
             if fits < width:
-                piece.bitwise_right_shift_(done).bitwise_and_((1 << fits) - 1)
-            digit = piece.mul_(1 << used) if digit is None else digit.add_(piece, alpha=1 << used)
-            done, used = done + fits, used + fits
+                piece >>= done
+                piece &= (1 << fits) - 1
+            piece <<= used
+            if digit is not None:
+                piece |= digit
+            digit, done, used = piece, done + fits, used + fits
             if used == 63:
                 yield digit
                 digit, used = None, spare_bits
@@ -141,104 +119,117 @@ def _digits(keys: Sequence[Tensor], spare_bits: int) -> Iterator[Tensor]:
         yield digit
 
 
+def distinct(values: Array) -> Array:
+    """The different integers among `values`, in ascending order."""
+    ordered = sort_in_place(cast(values, "int64", copy=True))
+    return keep(ordered, is_first(ordered))
+
+
+def locate(ordered: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """For each inclusive range, the first row of `ordered` inside it and the first row past it."""
+    return search(ordered, low), search(ordered, high, "right")
+
+
+def is_among(ordered: Array, keys: Array) -> Array:
+    """`isin`, for many sorted values and a few keys."""
+    keys = distinct(keys)
+    first, stop = locate(ordered, keys, keys)
+    found = nonzero(stop > first)
+    steps = zeros(ordered, len(ordered) + 1, "int8")
+    fill_at(steps, take(stop, found), -1)
+    steps[take(first, found)] += 1
+    return cast(accumulate(steps[:-1]), "bool")
+
+
 # Runs: stretches of consecutive rows that belong together
 
 
-def offsets(counts: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
+def offsets(counts: Array, dtype: str = "int64") -> Array:
     """The sums of the first 0, 1, ..., N counts: where each run starts, then the total."""
-    sums = torch.empty(counts.shape[0] + 1, dtype=dtype, device=counts.device)
-    sums[:1].zero_()
-    sums[1:].copy_(counts)
-    return sums.cumsum_(0)
+    sums = zeros(counts, len(counts) + 1, dtype)
+    sums[1:] = counts
+    return accumulate(sums)
 
 
-def run_of_row(starts: Tensor, rows: int) -> Tensor:
+def lengths(starts: Array) -> Array:
+    """The inverse of `offsets`."""
+    return starts[1:] - starts[:-1]
+
+
+def run_of_row(starts: Array, rows: int) -> Array:
     """The run that each row belongs to, given the runs' `offsets`."""
-    return count_by(starts[1:], rows + 1)[:rows].cumsum_(0)
+    return accumulate(count_by(starts[1:], rows + 1)[:rows])
 
 
-def repeat_index(counts: Tensor) -> Tensor:
+def repeat_index(counts: Array) -> Array:
     """Each index `i`, `counts[i]` times."""
     starts = offsets(counts)
     return run_of_row(starts, int(starts[-1]))
 
 
-def is_first(keys: Tensor) -> Tensor:
+def is_first(keys: Array) -> Array:
     """Whether each row starts a run of equal keys."""
-    first = torch.ones_like(keys, dtype=torch.bool)
-    torch.ne(keys[1:], keys[:-1], out=first[1:])
+    first = ~zeros(keys, len(keys), "bool")
+    first[1:] = keys[1:] != keys[:-1]
     return first
 
 
-def rank_within(keys: Tensor) -> Tensor:
-    """Each row's place in its run of equal keys, from 0."""
-    rows = indices(keys)
-    return rows.sub_((rows * is_first(keys)).cummax(0).values)
+def rank_within(keys: Array) -> Array:
+    """Each row's int32 place in its run of equal keys, from 0."""
+    first = nonzero(is_first(keys))
+    steps = zeros(keys, len(keys), "int32")
+    steps[1:] += 1
+    steps[first[1:]] = cast(1 - lengths(first), "int32")
+    return accumulate(steps)
 
 
-def distinct(values: Tensor) -> Tensor:
-    """The different integers among `values`, in ascending order."""
-    return sort_(values.clone()).unique_consecutive()
-
-
-def locate(ordered: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-    """For each inclusive range, the first row of `ordered` inside it and the first row past it."""
-    return torch.searchsorted(ordered, low), torch.searchsorted(ordered, high, right=True)
-
-
-def is_among(ordered: Tensor, keys: Tensor) -> Tensor:
-    """`torch.isin` for many sorted values and a few keys."""
-    keys = distinct(keys)
-    first, stop = locate(ordered, keys, keys)
-    size = ordered.shape[0]
-    return count_by(first, size + 1).sub_(count_by(stop, size + 1))[:size].cumsum_(0).bool()
-
-
-def expand(first: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+def expand(first: Array, counts: Array) -> tuple[Array, Array]:
     """Every `(i, first[i] + j)` with `j < counts[i]`."""
     starts = offsets(counts)
     run = run_of_row(starts, int(starts[-1]))
-    return run, take(first - starts[:-1], run).add_(indices(run))
+    row = take(first - starts[:-1], run)
+    row += indices(run)
+    return run, row
 
 
-def expand_in_blocks(first: Tensor, counts: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
+def expand_in_blocks(first: Array, counts: Array) -> Iterator[tuple[slice, Array, Array]]:
     """`expand` in bounded memory: yields a slice of the runs, and `expand` of that slice."""
-    ends, size = counts.cumsum(0), block_size(counts.device)
-    total = int(ends[-1]) if ends.shape[0] else 0
-    cuts = []
-    if total > size:
-        cuts = torch.searchsorted(
-            ends, torch.arange(size, total, size, device=ends.device)
-        ).tolist()
-    for start, stop in pairwise([0, *cuts, ends.shape[0]]):
+    starts, size = offsets(counts), block_size(device_of(counts))
+    blocks = int(starts[-1]) // size
+    cuts = search(starts, arange(starts, blocks + 1)[1:] * size).tolist() if blocks else []
+    for start, stop in pairwise([0, *sorted(set(cuts) - {len(counts)}), len(counts)]):
         runs = slice(start, stop)
         yield runs, *expand(first[runs], counts[runs])
 
 
-def suffix_max(fractions: Tensor, run: Tensor, runs: int) -> Tensor:
+def suffix_max(fractions: Array, run: Array, runs: int) -> Array:
     """For values in 0..1, the largest from each row to the end of its run.
 
     The values are compared in fixed point below the run number, which leaves them 42 bits with
     a million runs. What is returned is always one of the exact values.
     """
     bits = 62 - runs.bit_length()
-    keys = (fractions * 2.0**bits).long().sub_(run, alpha=1 << bits)
-    best = keys.flip(0).cummax(0).indices
-    return take(fractions.flip(0), best).flip(0)
+    backwards = cast(reverse(fractions) * 2.0**bits, "int64")
+    backwards -= reverse(run) << bits
+    return take(fractions, len(run) - 1 - reverse(running_argmax(backwards)))
 
 
 class PrefixOr:
-    """The bitwise OR of the earlier rows in each run of equal keys, for many inputs."""
+    """The bitwise OR of the earlier rows in each run of equal keys, for many inputs.
 
-    def __init__(self, keys: Tensor) -> None:
-        self.rank = rank_within(keys)
-        longest = int(self.rank.max())
-        reaches = [1 << power for power in range(max(longest - 1, 1).bit_length())]
-        self._steps = [(reach, (reach - 1 - self.rank[reach:]) >> 63) for reach in reaches]
+    Each step doubles how far back a row has looked, until that covers the longest run.
+    """
 
-    def __call__(self, bits: Tensor) -> Tensor:
-        earlier = torch.zeros_like(bits)
-        torch.bitwise_and(bits[..., :-1], self._steps[0][1], out=earlier[..., 1:])
+    def __init__(self, keys: Array) -> None:
+        self._steps = [(1, -cast(keys[1:] == keys[:-1], "int64"))]
+        reach = 2
+        while (same_run := keys[reach:] == keys[:-reach]).any():
+            self._steps.append((reach, -cast(same_run, "int64")))
+            reach *= 2
+
+    def __call__(self, bits: Array) -> Array:
+        earlier = zeros(bits, len(bits))
+        earlier[1:] = bits[:-1] & self._steps[0][1]
         for reach, same_run in self._steps:
-            earlier[..., reach:].bitwise_or_(earlier[..., :-reach] & same_run)
+            earlier[reach:] |= earlier[:-reach] & same_run
         return earlier

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchmap.backend import beside, with_float64
 from torchmap.engine.selection import select
 from torchmap.errors import InputError
 from torchmap.inputs import Ids, Images, join_batches, read_batch
 from torchmap.options import Options
-from torchmap.primitives import upload, with_float64
 from torchmap.structures import Batch, ClassList, Detections, ImageId, MaskOverlaps, Targets
 
 FORMAT_VERSION = 1
@@ -64,7 +64,8 @@ class State:
 
     def _select(self) -> None:
         if self._waiting:
-            self._selected.append(select(self._join(self._waiting), self.options))
+            batch = self._join(self._waiting)
+            self._selected.append(select(batch.for_engine(), self.options).as_tensors())
             self._waiting, self._waiting_rows = [], 0
 
     def _join(self, batches: list[Batch]) -> Batch:
@@ -77,7 +78,7 @@ class State:
         self._select()
         batch = self._join(self._selected)
         self._selected = [batch] if self._selected else []
-        return batch, self._id_list()
+        return batch.for_engine(), self._id_list()
 
     def _id_list(self) -> list[ImageId]:
         tensors = [ids for ids in self._ids if isinstance(ids, Tensor)]
@@ -95,7 +96,8 @@ class State:
     def move_to(self, device: torch.device) -> None:
         device = with_float64(device)
         self._selected, self._waiting = (
-            [batch.to(device) for batch in batches] for batches in (self._selected, self._waiting)
+            [batch.as_tensors(device) for batch in batches]
+            for batches in (self._selected, self._waiting)
         )
 
     def dump(self) -> dict[str, Tensor]:
@@ -105,9 +107,9 @@ class State:
         batch = self._join(self._selected + self._waiting)
         header = {"version": FORMAT_VERSION, "options": self._signature(), "ids": self._id_list()}
         text = bytearray(json.dumps(header, separators=(",", ":")), "ascii")
-        tensors = {"header": upload(np.frombuffer(text, np.uint8), batch.device)}
+        tensors = {"header": beside(batch.targets.labels, np.frombuffer(text, np.uint8))}
         for table, rows in batch.tables().items():
-            columns = {"counts": upload(rows.counts, batch.device), **rows.columns()}
+            columns = {"counts": beside(rows.first_column, rows.counts), **rows.columns()}
             tensors |= {f"{table}.{name}": column for name, column in columns.items()}
         return tensors
 

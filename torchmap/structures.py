@@ -4,14 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from torchmap.primitives import count_by, expand, run_of_row, take, upload
+from torchmap.backend import (
+    Array,
+    Device,
+    beside,
+    cast,
+    concat,
+    count_by,
+    device_of,
+    namespace,
+    search,
+    take,
+    to_engine,
+    to_numpy,
+    to_tensor,
+    zeros,
+)
+from torchmap.primitives import expand, lengths, offsets, run_of_row
 
 ImageId = int | str | None
 
@@ -21,7 +35,7 @@ ABSENT = {"area": math.nan, "boxes": math.nan, "valid": True}
 
 @dataclass(frozen=True)
 class Rows:
-    """Columns of equal length, image after image.
+    """Columns of equal length, image after image. The state holds tensors; see `backend`.
 
     `counts` holds the number of rows of each image. It stays on the host, so that no step has
     to wait for the device to learn a size.
@@ -29,32 +43,37 @@ class Rows:
 
     counts: np.ndarray
 
-    def columns(self) -> dict[str, Tensor]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-
-    def __len__(self) -> int:
-        return next(iter(self.columns().values())).shape[0]
+    def columns(self) -> dict[str, Array]:
+        return {
+            k: column for k, column in vars(self).items() if column is not None and k != "counts"
+        }
 
     @property
-    def device(self) -> torch.device:
-        return next(iter(self.columns().values())).device
+    def first_column(self) -> Array:
+        return getattr(self, self.__match_args__[1])
+
+    def __len__(self) -> int:
+        return self.first_column.shape[0]
 
     def starts(self) -> np.ndarray:
         """The first row of each image, then the number of rows."""
-        return np.concatenate([[0], self.counts.cumsum()])
+        return offsets(self.counts)
 
-    def image_of_row(self) -> Tensor:
-        return run_of_row(upload(self.starts(), self.device), len(self))
+    def image_of_row(self) -> Array:
+        return run_of_row(beside(self.first_column, self.starts()), len(self))
 
-    def map(self, change: Callable[[Tensor], Tensor], counts: np.ndarray | None = None) -> Self:
+    def first_row_of(self, images: Array) -> Array:
+        return take(beside(images, self.starts()), images)
+
+    def map(self, change: Callable[[Array], Array], counts: np.ndarray | None = None) -> Self:
         columns = {name: change(column) for name, column in self.columns().items()}
         return type(self)(self.counts if counts is None else counts, **columns)
 
-    def counts_of(self, rows: Tensor) -> np.ndarray:
+    def counts_of(self, rows: Array) -> np.ndarray:
         """How many of the ascending `rows` fall in each image."""
-        return torch.searchsorted(rows, upload(self.starts(), rows.device)).diff().cpu().numpy()
+        return lengths(to_numpy(search(rows, beside(rows, self.starts()))))
 
-    def keep(self, rows: Tensor) -> Self:
+    def keep(self, rows: Array) -> Self:
         """Only the ascending `rows`."""
         return self.map(lambda column: take(column, rows), self.counts_of(rows))
 
@@ -62,26 +81,29 @@ class Rows:
         starts, counts = self.starts(), self.counts[images]
         if isinstance(images, slice):
             return self.map(lambda c: c[starts[images.start] : starts[images.stop]], counts)
-        _, rows = expand(upload(starts[images], self.device), upload(counts, self.device))
+        _, rows = expand(*(beside(self.first_column, c) for c in (starts[images], counts)))
         return self.map(lambda column: take(column, rows), counts)
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
         counts = np.concatenate([part.counts for part in parts])
-        parts = [part for part in parts if part.counts.any()] or parts[:1]
+        parts = [part for part in parts if len(part)] or parts[:1]
         columns = {}
         for name in vars(parts[0]).keys() - {"counts"}:
             pieces = [getattr(part, name) for part in parts]
-            given = [piece for piece in pieces if piece is not None]
-            if given and len(given) < len(pieces):
-                shape, fill = given[0].shape[1:], ABSENT.get(name, 0)
-                given = [
-                    given[0].new_full((len(part), *shape), fill) if piece is None else piece
+            example = next((piece for piece in pieces if piece is not None), None)
+            if example is not None:
+                filled = (
+                    _absent(name, example, len(part)) if piece is None else piece
                     for part, piece in zip(parts, pieces)
-                ]
-            if given:
-                columns[name] = torch.cat(given)
+                )
+                columns[name] = concat(list(filled))
         return cls(counts, **columns)
+
+
+def _absent(name: str, like: Array, rows: int) -> Array:
+    shape, value = (rows, *like.shape[1:]), ABSENT.get(name, 0)
+    return namespace(like).full(shape, value, dtype=like.dtype, device=like.device)
 
 
 @dataclass(frozen=True)
@@ -91,21 +113,28 @@ class Tables:
     def tables(self) -> dict[str, Rows]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
+    @property
+    def first_table(self) -> Rows:
+        return next(iter(vars(self).values()))
+
     def __len__(self) -> int:
-        return len(next(iter(self.tables().values())).counts)
+        return len(self.first_table.counts)
 
     @property
-    def device(self) -> torch.device:
-        return next(iter(self.tables().values())).device
+    def device(self) -> Device:
+        return device_of(self.first_table.first_column)
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        return replace(self, **{name: rows.map(change) for name, rows in self.tables().items()})
+    def map(self, change: Callable[[Array], Array]) -> Self:
+        return type(self)(**{name: rows.map(change) for name, rows in self.tables().items()})
 
-    def to(self, device: torch.device | str) -> Self:
-        return self.map(lambda column: column.to(device))
+    def for_engine(self, device: Device | None = None) -> Self:
+        return self.map(lambda column: to_engine(column, device))
+
+    def as_tensors(self, device: Device | None = None) -> Self:
+        return self.map(lambda column: to_tensor(column).to(device))
 
     def of_images(self, images: np.ndarray | slice) -> Self:
-        return replace(self, **{k: rows.of_images(images) for k, rows in self.tables().items()})
+        return type(self)(**{name: rows.of_images(images) for name, rows in self.tables().items()})
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -119,29 +148,29 @@ class Tables:
 class Objects(Rows):
     """What detections and targets have in common."""
 
-    labels: Tensor  # (N,)
-    boxes: Tensor | None = None  # (N, 4, 5 or 8): see `geometry.format_of`
-    keypoints: Tensor | None = None  # (N, K, 3)
-    mask_pixels: Tensor | None = None  # (N,)
-    area: Tensor | None = None  # (N,), replaces the shape's own area where it is not NaN
-    valid: Tensor | None = None  # (N,), false for the padding of a padded batch
+    labels: Array  # (N,)
+    boxes: Array | None = None  # (N, 4, 5 or 8): see `geometry.format_of`
+    keypoints: Array | None = None  # (N, K, 3)
+    mask_pixels: Array | None = None  # (N,)
+    area: Array | None = None  # (N,), replaces the shape's own area where it is not NaN
+    valid: Array | None = None  # (N,), false for the padding of a padded batch
 
 
 @dataclass(frozen=True, kw_only=True)
 class Detections(Objects):
-    scores: Tensor
+    scores: Array
 
 
 @dataclass(frozen=True)
 class Targets(Objects):
-    iscrowd: Tensor | None = None
-    difficult: Tensor | None = None
-    ignore: Tensor | None = None
-    mask_checksum: Tensor | None = None  # tells a mask from another of the same area
+    iscrowd: Array | None = None
+    difficult: Array | None = None
+    ignore: Array | None = None
+    mask_checksum: Array | None = None  # tells a mask from another of the same area
 
-    def flagged(self, flags: Sequence[str]) -> Tensor:
+    def flagged(self, flags: Sequence[str]) -> Array:
         """Whether each target has any of the named flags."""
-        result = torch.zeros_like(self.labels, dtype=torch.bool)
+        result = zeros(self.labels, len(self), "bool")
         for column in (getattr(self, name) for name in flags):
             if column is not None:
                 result |= column
@@ -152,32 +181,36 @@ class Targets(Objects):
 class ClassList(Rows):
     """Classes that LVIS lists for each image."""
 
-    labels: Tensor
+    labels: Array
 
 
 @dataclass(frozen=True)
 class MaskOverlaps(Rows):
     """The pairs of masks that share pixels, in ascending order, numbered within their image."""
 
-    detection: Tensor
-    target: Tensor
-    pixels: Tensor
+    detection: Array
+    target: Array
+    pixels: Array
 
-    def rows_in(self, detections: Rows, targets: Rows) -> tuple[Tensor, Tensor]:
+    def rows_in(self, detections: Rows, targets: Rows) -> tuple[Array, Array]:
         """The row of each pair's detection, and that of its target."""
         image = self.image_of_row()
-        first = [take(upload(side.starts(), self.device), image) for side in (detections, targets)]
-        return first[0] + self.detection, first[1] + self.target
+        return detections.first_row_of(image) + self.detection, targets.first_row_of(
+            image
+        ) + self.target
 
     @classmethod
     def between(
-        cls, detections: Rows, targets: Rows, detection: Tensor, target: Tensor, pixels: Tensor
+        cls, detections: Rows, targets: Rows, detection: Array, target: Array, pixels: Array
     ) -> MaskOverlaps:
         """The inverse of `rows_in`."""
         image = take(detections.image_of_row(), detection)
-        first = [take(upload(side.starts(), image.device), image) for side in (detections, targets)]
-        counts = count_by(image, len(detections.counts)).cpu().numpy()
-        return cls(counts, (detection - first[0]).int(), (target - first[1]).int(), pixels)
+        return cls(
+            to_numpy(count_by(image, len(detections.counts))),
+            cast(detection - detections.first_row_of(image), "int32"),
+            cast(target - targets.first_row_of(image), "int32"),
+            pixels,
+        )
 
 
 @dataclass(frozen=True)
@@ -193,26 +226,26 @@ class Batch(Tables):
 
 @dataclass(frozen=True)
 class DetectionOutcomes(Rows):
-    labels: Tensor
-    scores: Tensor
-    rank: Tensor  # its place by score among the detections that share its cap
-    counted: Tensor  # a bit for each size range in which it is a false positive unless matched
-    matched: Tensor  # whether it has a row in `Outcomes.matches`
-    malformed: Tensor
+    labels: Array
+    scores: Array
+    rank: Array  # its place by score among the detections that share its cap
+    counted: Array  # a bit for each size range in which it is a false positive unless matched
+    matched: Array  # whether it has a row in `Outcomes.matches`
+    malformed: Array
 
 
 @dataclass(frozen=True)
 class MatchOutcomes(Rows):
     """`(M, matchings, words)` bits, laid out by `Lanes`, for each matched detection in turn."""
 
-    hit: Tensor  # it is a true positive
-    excused: Tensor  # it would be a false positive, but for an ignored target
+    hit: Array  # it is a true positive
+    excused: Array  # it would be a false positive, but for an ignored target
 
 
 @dataclass(frozen=True)
 class TargetOutcomes(Rows):
-    labels: Tensor
-    counted: Tensor  # a bit for each size range in which it has to be found
+    labels: Array
+    counted: Array  # a bit for each size range in which it has to be found
 
 
 @dataclass(frozen=True)

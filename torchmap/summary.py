@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
+from torchmap.backend import Array, block_size, concat, in_parallel, stack, to_numpy
 from torchmap.engine.ranking import Ranking
+from torchmap.engine.roles import within_cap
 from torchmap.engine.tracing import Copies, trace
 from torchmap.options import FREQUENCIES
-from torchmap.primitives import take
 from torchmap.protocols import Protocol
 
 UNDEFINED = -1.0  # no ground truth here
@@ -57,25 +57,28 @@ def averages(
     ranking: Ranking, rules: Protocol, ranges: int, copies: Copies | None = None
 ) -> Averages:
     """Each class's AP and recall. Size ranges after the first `ranges` are left undefined."""
-    words = trace(ranking, rules, ranges, copies=copies)
-    columns = [
-        torch.cat(
-            [c.average_precision(rules.interpolation, rules.recall_thresholds) for c in words]
-        )
-    ]
-    rank = take(ranking.outcomes.detections.rank, take(ranking.order, ranking.match_position))
-    for place, cap in enumerate(rules.max_detections[:-1]):
-        if rules.matching == "best-overlap":
-            hits = [curves.hits() for curves in trace(ranking, rules, ranges, place, copies)]
-        else:
-            hits = [curves.hits(among=rank.long() < cap) for curves in words]
-        columns.append(torch.cat(hits) / words[0].targets)
-    columns.append(torch.cat([curves.hits() for curves in words]) / words[0].targets)
+    rank = ranking.of_matches(ranking.outcomes.detections.rank)
+    smaller_caps = [within_cap(rank, cap) for cap in rules.max_detections[:-1]]
 
-    values = torch.stack(columns).cpu().numpy()  # 0 / 0 has made NaNs, except on a recall grid
-    values[0][np.isnan(values[-1])] = np.nan
-    if missing := len(rules.range_names) - ranges:
-        values = np.pad(values, [(0, 0), (0, 0), (0, missing), (0, 0)], constant_values=np.nan)
+    def measure(some: range) -> Array:
+        words = trace(ranking, rules, some, copies=copies)
+        columns = [
+            [c.average_precision(rules.interpolation, rules.recall_thresholds) for c in words]
+        ]
+        for place, admitted in enumerate(smaller_caps):
+            if rules.matching == "best-overlap":
+                columns.append([c.recall() for c in trace(ranking, rules, some, place, copies)])
+            else:
+                columns.append([c.recall(among=admitted) for c in words])
+        columns.append([c.recall() for c in words])
+        return to_numpy(stack([concat(column) for column in columns]))
+
+    device = ranking.outcomes.device
+    at_once = len(rank) * len(rules.iou_thresholds) < block_size(device)
+    groups = [range(ranges)] if at_once else [range(place, place + 1) for place in range(ranges)]
+    parts = in_parallel(measure, groups, device)
+    shape = (*parts[0].shape[:2], len(rules.range_names) - ranges, len(ranking.classes))
+    values = np.concatenate([*parts, np.full(shape, np.nan)], 2)
     return Averages(values[0], np.moveaxis(values[1:], 0, -1))
 
 

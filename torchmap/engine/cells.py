@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
-
+from torchmap.backend import Array, bounds, concat, search
 from torchmap.primitives import distinct
 
 _WIDEST_SPAN = 1 << 16  # labels spread wider than this are renumbered
 
 
-def number_cells(images: Sequence[Tensor], labels: Sequence[Tensor]) -> list[Tensor]:
+def number_cells(images: Sequence[Array], labels: Sequence[Array]) -> list[Array]:
     """For several tables, a common number for each row's (image, label), ordered by image."""
-    ends = [end for column in labels if column.shape[0] for end in column.aminmax()]
-    bounds = torch.stack(ends).tolist() if ends else [0]
-    low, span = min(bounds), max(bounds) - min(bounds) + 1
+    ends = [end for pair in bounds([column for column in labels if len(column)]) for end in pair]
+    low = min(ends, default=0)
+    span = max(ends, default=0) - low + 1
     if span > _WIDEST_SPAN:
-        classes = distinct(torch.cat(list(labels)))
-        labels = [torch.searchsorted(classes, column) for column in labels]
-        low, span = 0, classes.shape[0]
-    return [(label - low).add_(image, alpha=span) for image, label in zip(images, labels)]
+        classes = distinct(concat(labels))
+        labels, low, span = [search(classes, column) for column in labels], 0, len(classes)
+    return [image * span + (label - low) for image, label in zip(images, labels)]

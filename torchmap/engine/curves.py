@@ -6,86 +6,110 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from torchmap.primitives import count_by, indices, nonzero, offsets, suffix_max, take
+from torchmap.backend import (
+    Array,
+    beside,
+    cast,
+    concat,
+    count_by,
+    nonzero,
+    quietly,
+    search,
+    sum_runs,
+    take,
+    zeros,
+)
+from torchmap.primitives import distinct, indices, lengths, offsets, suffix_max
 
 
 @dataclass(frozen=True)
 class Curves:
     """A curve for each (threshold, size range, class), as its true positives in ranked order.
 
-    Methods return float64 `(thresholds, ranges, classes, ...)` tensors, whose values mean
-    nothing where there is no target.
+    Methods return float64 `(thresholds, ranges, classes, ...)` arrays, with NaN for
+    the AP and recall of a class without targets.
     """
 
     thresholds: int
-    targets: Tensor  # (ranges, classes)
-    starts: Tensor  # (curves + 1,) the first point of each curve
-    curve: Tensor  # (P,)
-    false_positives: Tensor  # (P,) ranked before the point
-    match: Tensor  # (P,) its place among the ranking's matches
+    targets: Array  # (ranges, classes)
+    starts: Array  # (curves + 1,) the first point of each curve
+    curve: Array  # (P,)
+    false_positives: Array  # (P,) ranked before the point
+    match: Array  # (P,) its place among the ranking's matches
 
     @cached_property
-    def found(self) -> Tensor:
+    def found(self) -> Array:
         """The true positives up to and with each point."""
-        return indices(self.curve).sub_(take(self.starts - 1, self.curve))
+        return indices(self.curve) - take(self.starts - 1, self.curve)
 
     @cached_property
-    def precision(self) -> Tensor:
-        found = self.found.double()
-        return found.div_(found + self.false_positives)
+    def precision(self) -> Array:
+        found = cast(self.found, "float64")
+        return found / (found + self.false_positives)
 
     @cached_property
-    def envelope(self) -> Tensor:
+    def envelope(self) -> Array:
         """The best precision at each point's recall or beyond."""
-        return suffix_max(self.precision, self.curve, self.starts.shape[0])
+        return suffix_max(self.precision, self.curve, len(self.starts))
 
-    def cut(self, keep: Tensor) -> Curves:
+    def cut(self, keep: Array) -> Curves:
         """The curves with only the matches flagged in `keep`, which must be their first ones."""
         points = nonzero(take(keep, self.match))
         columns = {k: take(getattr(self, k), points) for k in ("curve", "false_positives", "match")}
-        return replace(self, starts=torch.searchsorted(points, self.starts), **columns)
+        return replace(self, starts=search(points, self.starts), **columns)
 
-    def hits(self, among: Tensor | None = None) -> Tensor:
+    def hits(self, among: Array | None = None) -> Array:
         """The number of true positives, or of those whose match is flagged in `among`."""
         starts = self.starts
         if among is not None:
-            starts = take(offsets(take(among, self.match), torch.int32), starts)
-        return self._by_curve(starts.diff()).double()
+            starts = take(offsets(take(among, self.match), "int32"), starts)
+        return self._by_curve(cast(lengths(starts), "float64"))
 
-    def average_precision(self, interpolation: str, recalls: Sequence[float]) -> Tensor:
+    @quietly
+    def recall(self, among: Array | None = None) -> Array:
+        return self.hits(among) / self.targets
+
+    @quietly
+    def average_precision(self, interpolation: str, recalls: Sequence[float]) -> Array:
         if interpolation == "uninterpolated":
             return self._sum(self.precision) / self.targets
         if interpolation == "continuous":
             return self._sum(self.envelope) / self.targets
-        # Each point stands for the recall thresholds that it is the first to reach.
-        slots = offsets(self.targets.flatten() + 2)
-        slot_of_recall = self._needed(recalls).clamp_(min=1).add_(slots[:-1, None])
-        shares = count_by(slot_of_recall.flatten(), int(slots[-1])).double()
-        slot = take(slots[:-1].repeat(self.thresholds), self.curve).add_(self.found)
-        return self._sum(take(shares, slot).mul_(self.envelope)) / len(recalls)
+        # Each point stands for the recall thresholds that it is the first to reach. Those
+        # depend only on the number of targets, so curves with equally many share a table.
+        sizes = distinct(self.targets.ravel())
+        slots = offsets(sizes + 2)
+        slot_of_recall = _needed(sizes, recalls) + slots[:-1, None]
+        shares = cast(count_by(slot_of_recall.ravel(), int(slots[-1])), "float64")
+        slot = take(
+            self._for_each_curve(take(slots, search(sizes, self.targets.ravel()))), self.curve
+        )
+        total = self._sum(take(shares, slot + self.found) * self.envelope)
+        return total / cast((self.targets > 0) * len(recalls), "float64")
 
-    def at_recalls(self, values: Tensor, recalls: Sequence[float]) -> Tensor:
+    def at_recalls(self, values: Array, recalls: Sequence[float]) -> Array:
         """The value of the first point to reach each recall, or 0 if none does."""
-        needed = self._needed(recalls).clamp_(min=1).repeat(self.thresholds, 1)
-        point = needed.add_(self.starts[:-1, None])  # numbered from 1, so that 0 can mean none
+        needed = self._for_each_curve(_needed(self.targets.ravel(), recalls))
+        point = needed + self.starts[:-1, None]  # numbered from 1, so that 0 can mean none
         point *= point <= self.starts[1:, None]
-        values = take(torch.cat([values.new_zeros(1), values]).double(), point.flatten())
-        return values.view(self.thresholds, *self.targets.shape, len(recalls))
+        values = take(concat([zeros(values, 1, "float64"), values]), point.ravel())
+        return values.reshape(self.thresholds, *self.targets.shape, len(recalls))
 
-    def _needed(self, recalls: Sequence[float]) -> Tensor:
-        """For each (range, class) and recall, the least `n` with `n / targets >= recall`."""
-        targets = self.targets.flatten()[:, None].double()
-        recall = targets.new_tensor(recalls)
-        below = (targets * recall).round_()  # the answer, or one short of it
-        return (below + (below / targets < recall)).long()
+    def _sum(self, values: Array) -> Array:
+        return self._by_curve(sum_runs(values, self.starts))
 
-    def _sum(self, values: Tensor) -> Tensor:
-        if not values.shape[0]:
-            return self._by_curve(values.new_zeros(self.starts.shape[0] - 1))
-        return self._by_curve(torch.segment_reduce(values, "sum", offsets=self.starts, unsafe=True))
+    def _for_each_curve(self, by_range_and_class: Array) -> Array:
+        return concat([by_range_and_class] * self.thresholds)
 
-    def _by_curve(self, values: Tensor) -> Tensor:
-        return values.view(self.thresholds, *self.targets.shape)
+    def _by_curve(self, values: Array) -> Array:
+        return values.reshape(self.thresholds, *self.targets.shape)
+
+
+@quietly
+def _needed(targets: Array, recalls: Sequence[float]) -> Array:
+    """For each number of targets and each recall, the least `n > 0` with `n / targets >= recall`."""
+    total, recall = cast(targets, "float64")[:, None], beside(targets, np.array(recalls))
+    near = (total * recall).round()  # the answer, or one short of it
+    return cast((near + (near / total < recall)).clip(1), "int64")

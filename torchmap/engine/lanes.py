@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-import torch
-from torch import Tensor
+from functools import lru_cache
 
-from torchmap.primitives import take, unpack_bits, upload
+import numpy as np
+
+from torchmap.backend import Array, beside, cast, namespace, take
+from torchmap.primitives import bit_of, offsets
 from torchmap.protocols import Protocol
 
 _HIGHEST_THRESHOLD = 1 - 1e-10  # pycocotools' stand-in for 1, which rounding may not reach
@@ -26,31 +27,31 @@ class Lanes:
         self.ranges = len(rules.range_names)
         self.width = min(len(self.thresholds), 63 // self.ranges)
         self.words = -(-len(self.thresholds) // self.width)
+        self.field_type = "int16" if self.width < 16 else "int64"
         self._field_starts = np.arange(self.ranges) * self.width
 
     def thresholds_in(self, word: int) -> np.ndarray:
         return self.thresholds[word * self.width : (word + 1) * self.width]
 
-    def reached_by(self, overlap: Tensor, word: int) -> Tensor:
+    def reached_by(self, overlap: Array, word: int) -> Array:
         """The lanes whose threshold each overlap reaches."""
         thresholds = self.thresholds_in(word)
         order = thresholds.argsort()
-        lanes = np.concatenate([[0], (1 << order).cumsum()]) * (1 << self._field_starts).sum()
-        steps = upload(thresholds[order], overlap.device)
-        level = torch.bucketize(overlap, steps, right=not self.strict)
-        return take(upload(lanes, overlap.device), level)
+        lanes = offsets(1 << order) * (1 << self._field_starts).sum()
+        steps = beside(overlap, thresholds[order, None])
+        reached = overlap > steps if self.strict else overlap >= steps
+        level = reached.view(namespace(overlap).int8).sum(0, dtype=namespace(overlap).int8)
+        return take(beside(overlap, lanes), cast(level, "int64"))
 
-    def of_ranges(self, ranges: Tensor) -> Tensor:
+    def of_ranges(self, ranges: Array) -> Array:
         """All the lanes of the size ranges whose bits are set."""
-        fields = upload(((1 << self.width) - 1) << self._field_starts, ranges.device)
-        return (unpack_bits(ranges, self.ranges) * fields[:, None]).sum(0)
+        fields = beside(ranges, ((1 << self.width) - 1) << self._field_starts[:, None])
+        return (bit_of(ranges, range(self.ranges)) * fields).sum(0)
 
-    def fields(self, lanes: Tensor, ranges: int) -> Tensor:
-        """`(ranges, N)` threshold bits, for the first size ranges."""
-        starts = upload(self._field_starts[:ranges], lanes.device)
-        return (lanes >> starts[:, None]).bitwise_and_((1 << self.width) - 1)
+    def fields(self, lanes: Array, ranges: range) -> Array:
+        """`(ranges, N)` threshold bits."""
+        starts = beside(lanes, self._field_starts[ranges.start : ranges.stop, None])
+        return cast((lanes >> starts) & ((1 << self.width) - 1), self.field_type)
 
-    def read(self, words: Tensor, threshold: int) -> Tensor:
-        """From `(N, words)` lanes, the one for this threshold and all sizes."""
-        word, bit = divmod(threshold, self.width)
-        return (words[:, word] & (1 << bit)).bool()
+
+lanes_of = lru_cache(maxsize=16)(Lanes)

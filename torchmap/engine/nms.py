@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import torch
-from torch import Tensor
-
+from torchmap.backend import Array, concat, fill_at, nonzero, take, zeros
 from torchmap.engine.pairs import Points
 from torchmap.geometry.shapes import BoundedShapes
-from torchmap.primitives import argsort, descending, flag, indices, nonzero, rank_within, take
+from torchmap.primitives import argsort, descending, flag, indices, keep, rank_within
 
 _FIRST_WAVE, _GROWTH, _LARGEST_WAVE = 4, 4, 1024  # boxes of each cell
-_TINY = 1e-30
 
 
-def survivors(shapes: BoundedShapes, scores: Tensor, cell: Tensor, threshold: float) -> Tensor:
+def survivors(shapes: BoundedShapes, scores: Array, cell: Array, threshold: float) -> Array:
     """Whether each shape survives NMS in its cell.
 
     Of equal scores the earlier row wins. Malformed shapes overlap nothing, so they stay.
@@ -22,33 +19,28 @@ def survivors(shapes: BoundedShapes, scores: Tensor, cell: Tensor, threshold: fl
     cluster falls to its first box, and is never compared with itself.
     """
     rows = argsort(cell, descending(scores))
-    rows = take(rows, nonzero(~take(shapes.malformed, rows)))
+    rows = keep(rows, ~take(shapes.malformed, rows))
     cell = take(cell, rows)  # from here on, a box is known by its place in `rows`
     points = Points.at(cell, *shapes.centres(rows))
-    suppressed = torch.zeros_like(rows, dtype=torch.bool)
+    suppressed = zeros(rows, len(rows), "bool")
     undecided, size = indices(rows), _FIRST_WAVE
-    while undecided.shape[0]:
-        wave = take(undecided, nonzero(rank_within(take(cell, undecided)) < size))
-        in_wave = flag(wave, rows.shape[0])
+    while len(undecided):
+        wave = keep(undecided, rank_within(take(cell, undecided)) < size)
+        in_wave = flag(wave, len(rows))
         winner, loser = _conflicts(shapes, rows, cell, wave, points, threshold)
         _suppress(suppressed, winner, loser, in_wave)
         still_open = ~(suppressed | in_wave)
-        undecided = take(undecided, nonzero(take(still_open, undecided)))
+        undecided = keep(undecided, take(still_open, undecided))
         points = points.take(nonzero(take(still_open, points.number)))
         size = min(size * _GROWTH, _LARGEST_WAVE)
-    return ~flag(take(rows, nonzero(suppressed)), scores.shape[0])
+    return ~flag(keep(rows, suppressed), len(scores))
 
 
 def _conflicts(
-    shapes: BoundedShapes,
-    rows: Tensor,
-    cell: Tensor,
-    wave: Tensor,
-    points: Points,
-    threshold: float,
-) -> tuple[Tensor, Tensor]:
+    shapes: BoundedShapes, rows: Array, cell: Array, wave: Array, points: Points, threshold: float
+) -> tuple[Array, Array]:
     """The pairs of a box in the wave and a later undecided box that it overlaps too much."""
-    windows = shapes.windows(take(rows, wave), max(threshold, _TINY), shapes)
+    windows = shapes.windows(take(rows, wave), threshold, shapes)
     winners, losers = [], []
     for loser, window in points.inside(take(cell, wave), windows):
         winner = take(wave, window)
@@ -58,17 +50,16 @@ def _conflicts(
         too_much = nonzero(overlap > threshold)
         winners.append(take(winner, too_much))
         losers.append(take(loser, too_much))
-    return torch.cat(winners), torch.cat(losers)
+    return concat(winners), concat(losers)
 
 
-def _suppress(suppressed: Tensor, winner: Tensor, loser: Tensor, in_wave: Tensor) -> None:
+def _suppress(suppressed: Array, winner: Array, loser: Array, in_wave: Array) -> None:
     """Mark the losers of every winner that itself survives."""
     inner = nonzero(take(in_wave, loser))
     better, worse = take(winner, inner), take(loser, inner)
-    while better.shape[0]:
-        threatened = flag(worse, suppressed.shape[0])
-        safe = ~take(threatened, better)
-        suppressed.index_fill_(0, take(worse, nonzero(safe)), True)
+    while len(better):
+        safe = ~take(flag(worse, len(suppressed)), better)
+        fill_at(suppressed, keep(worse, safe), True)
         pending = nonzero(~(take(suppressed, better) | take(suppressed, worse)))
         better, worse = take(better, pending), take(worse, pending)
-    suppressed.index_fill_(0, take(loser, nonzero(~take(suppressed, winner))), True)
+    fill_at(suppressed, keep(loser, ~take(suppressed, winner)), True)

@@ -5,20 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
+from torchmap.backend import Array, concat, nonzero, take
 from torchmap.errors import LimitError
 from torchmap.geometry.shapes import BoundedShapes, Shapes, Windows
-from torchmap.primitives import (
-    argsort,
-    ascending,
-    expand_in_blocks,
-    indices,
-    locate,
-    nonzero,
-    take,
-)
+from torchmap.primitives import argsort, ascending, expand_in_blocks, locate
 
 MAX_EDGES = 1 << 23  # held at once; matching them takes about 1.5 GB
 _X_BITS = 20  # of a float32 x, kept for the search
@@ -31,11 +21,11 @@ class TooManyEdges(LimitError):
 class Edges(NamedTuple):
     """Pairs of a detection and a target, with their overlap."""
 
-    detection: Tensor
-    target: Tensor
-    overlap: Tensor
+    detection: Array
+    target: Array
+    overlap: Array
 
-    def take(self, rows: Tensor) -> Edges:
+    def take(self, rows: Array) -> Edges:
         return Edges(*(take(column, rows) for column in self))
 
 
@@ -43,47 +33,47 @@ class Side(NamedTuple):
     """The `rows` of `shapes` that take part in a search, and the cell of each."""
 
     shapes: Shapes
-    rows: Tensor
-    cell: Tensor
+    rows: Array
+    cell: Array
 
 
 class Points(NamedTuple):
     """Numbered points, sorted by cell and then by x, for searching."""
 
-    number: Tensor
-    key: Tensor
-    y: Tensor
+    number: Array
+    key: Array
+    y: Array
 
     @classmethod
-    def at(cls, cell: Tensor, x: Tensor, y: Tensor) -> Points:
+    def at(cls, cell: Array, x: Array, y: Array) -> Points:
         column = _column(x)
         order = argsort(cell, column)
         return cls(order, take(_key(cell, column), order), take(y, order))
 
-    def take(self, rows: Tensor) -> Points:
+    def take(self, rows: Array) -> Points:
         return Points(*(take(column, rows) for column in self))
 
-    def inside(self, cell: Tensor, windows: Windows) -> Iterator[tuple[Tensor, Tensor]]:
+    def inside(self, cell: Array, windows: Windows) -> Iterator[tuple[Array, Array]]:
         """Blocks of `(point, window)` that include each point in each window of its cell."""
         low, high = (_key(cell, _column(x)) for x in (windows.left, windows.right))
         first, stop = locate(self.key, low, high)
-        for block, window, row in expand_in_blocks(first, (stop - first).clamp_(min=0)):
+        for block, window, row in expand_in_blocks(first, (stop - first).clip(0)):
             y = take(self.y, row)
-            above = take(windows.top[block], window) <= y
-            near = nonzero(above.logical_and_(y <= take(windows.bottom[block], window)))
-            yield take(self.number, take(row, near)), take(window, near).add_(block.start)
+            top, bottom = take(windows.top[block], window), take(windows.bottom[block], window)
+            near = nonzero((top <= y) & (y <= bottom))
+            yield take(self.number, take(row, near)), take(window, near) + block.start
 
 
-def _column(x: Tensor) -> Tensor:
+def _column(x: Array) -> Array:
     """`x`, coarsened in a way that never reverses an order."""
     return ascending(x) >> (32 - _X_BITS)
 
 
-def _key(cell: Tensor, column: Tensor) -> Tensor:
-    return column.long().add_(cell, alpha=1 << _X_BITS)
+def _key(cell: Array, column: Array) -> Array:
+    return (cell << _X_BITS) + column
 
 
-def find_edges(detections: Side, targets: Side, crowd: Tensor | None, floor: float) -> Edges:
+def find_edges(detections: Side, targets: Side, crowd: Array | None, floor: float) -> Edges:
     """The pairs within a cell that overlap by `floor` or more, in ascending order of target.
 
     The edges number their ends by place in `rows`. `detections.cell` must be ascending, and
@@ -95,13 +85,13 @@ def find_edges(detections: Side, targets: Side, crowd: Tensor | None, floor: flo
         in_crowd = None if crowd is None else take(crowd, target_rows)
         overlap = detections.shapes.overlap(rows, targets.shapes, target_rows, in_crowd, floor)
         found.append(Edges(detection, target, overlap).take(nonzero(overlap >= floor)))
-        total += found[-1].overlap.shape[0]
+        total += len(found[-1].overlap)
         if total > MAX_EDGES:
             raise TooManyEdges
-    return found[0] if len(found) == 1 else Edges(*map(torch.cat, zip(*found)))
+    return found[0] if len(found) == 1 else Edges(*map(concat, zip(*found)))
 
 
-def _candidates(detections: Side, targets: Side, floor: float) -> Iterator[tuple[Tensor, Tensor]]:
+def _candidates(detections: Side, targets: Side, floor: float) -> Iterator[tuple[Array, Array]]:
     ours, theirs = detections.shapes, targets.shapes
     if floor > 0 and isinstance(ours, BoundedShapes) and isinstance(theirs, BoundedShapes):
         points = Points.at(detections.cell, *ours.centres(detections.rows))
@@ -109,9 +99,4 @@ def _candidates(detections: Side, targets: Side, floor: float) -> Iterator[tuple
     else:
         first, stop = locate(detections.cell, targets.cell, targets.cell)
         for block, target, detection in expand_in_blocks(first, stop - first):
-            yield detection, target.add_(block.start)
-
-
-def whole(shapes: Shapes, cell: Tensor) -> Side:
-    """Every row of `shapes`."""
-    return Side(shapes, indices(cell), cell)
+            yield detection, target + block.start

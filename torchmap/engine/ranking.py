@@ -5,10 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from torchmap.primitives import argsort, descending, distinct, nonzero, run_of_row, take
+from torchmap.backend import Array, beside, concat, nonzero, search, take, zeros
+from torchmap.primitives import (
+    argsort,
+    descending,
+    distinct,
+    indices,
+    is_first,
+    keep,
+    run_of_row,
+    unsort,
+)
 from torchmap.structures import Outcomes
 
 
@@ -17,16 +26,21 @@ class Ranking:
     """A detection's position is its place in `order`. Ties keep the order of the outcomes."""
 
     outcomes: Outcomes
-    classes: Tensor  # (K,) ascending labels
-    order: Tensor  # (N,) the row at each position
-    starts: Tensor  # (K + 1,) the first position of each class
-    target_class: Tensor  # (G,) index into `classes`
-    match_position: Tensor  # (M,) ascending
-    match_class: Tensor  # (M,)
-    match_row: Tensor  # (M,) into `outcomes.matches`
+    classes: Array  # (K,) ascending labels
+    order: Array  # (N,) the row at each position
+    starts: Array  # (K + 1,) the first position of each class
+    target_class: Array  # (G,) index into `classes`
+    counted: Array  # (N,) `outcomes.detections.counted` at each position
+    match_position: Array  # (M,) ascending
+    match_class: Array  # (M,)
+    match_row: Array  # (M,) into `outcomes.matches`
 
-    def class_at_position(self) -> Tensor:
-        return run_of_row(self.starts, self.order.shape[0])
+    def class_at_position(self) -> Array:
+        return run_of_row(self.starts, len(self.order))
+
+    def of_matches(self, column: Array) -> Array:
+        """A column of the detections, for the matches."""
+        return take(column, take(self.order, self.match_position))
 
 
 def rank(outcomes: Outcomes, other_classes: Sequence[int] = ()) -> Ranking:
@@ -34,17 +48,18 @@ def rank(outcomes: Outcomes, other_classes: Sequence[int] = ()) -> Ranking:
     found, truth = outcomes.detections, outcomes.targets
     order = argsort(found.labels, descending(found.scores))
     labels = take(found.labels, order)
-    seen = [labels.unique_consecutive(), truth.labels, labels.new_tensor(other_classes)]
-    classes = distinct(torch.cat(seen))
-    starts = torch.cat([torch.searchsorted(labels, classes), labels.new_full((1,), len(found))])
+    others = beside(labels, np.array(other_classes, np.int64))
+    classes = distinct(concat([keep(labels, is_first(labels)), truth.labels, others]))
+    starts = concat([zeros(labels, 1), search(labels, classes, "right")])
     position = nonzero(take(found.matched, order))
     return Ranking(
         outcomes,
         classes,
         order,
         starts,
-        target_class=torch.searchsorted(classes, truth.labels),
+        target_class=search(classes, truth.labels),
+        counted=take(found.counted, order),
         match_position=position,
-        match_class=run_of_row(torch.searchsorted(position, starts), position.shape[0]),
-        match_row=take(found.matched.cumsum(0, dtype=torch.int32), take(order, position)) - 1,
+        match_class=run_of_row(search(position, starts), len(position)),
+        match_row=unsort(indices(position), argsort(take(order, position))),
     )

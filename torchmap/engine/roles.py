@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
+from torchmap.backend import Array, cast, concat, namespace, nonzero, take, zeros
 from torchmap.engine.cells import number_cells
 from torchmap.engine.pairs import Side
 from torchmap.geometry import Keypoints, Shapes, shapes_of
 from torchmap.options import Options
-from torchmap.primitives import argsort, descending, is_among, nonzero, rank_within, take, unsort
+from torchmap.primitives import argsort, descending, is_among, keep, rank_within, unsort
 from torchmap.protocols import Protocol
 from torchmap.structures import Batch, Detections, Objects
+
+_NO_CAP = 2**31 - 1  # above every int32 rank
 
 
 class View(NamedTuple):
@@ -30,11 +30,11 @@ class Roles:
 
     detections: Side  # those that may match, cell by cell from the highest score down
     targets: Side
-    rank: Tensor
-    counted: Tensor
-    target_counted: Tensor
-    crowd: Tensor | None
-    reusable: Tensor
+    rank: Array
+    counted: Array
+    target_counted: Array
+    crowd: Array | None
+    reusable: Array
 
 
 def assign_roles(batch: Batch, view: View, options: Options) -> Roles:
@@ -50,8 +50,8 @@ def assign_roles(batch: Batch, view: View, options: Options) -> Roles:
     cell = take(cell, order)
 
     rank = _ranks(found, image, cell, order, rules)
-    scored = rank < min(rules.caps[-1] or torch.inf, len(found))
-    present = torch.ones_like(target_cell, dtype=torch.bool)
+    scored = within_cap(rank, rules.caps[-1])
+    present = ~zeros(target_cell, len(truth), "bool")
     liable = scored
     if rules.federated:
         present = target_area > 0
@@ -76,33 +76,34 @@ def assign_roles(batch: Batch, view: View, options: Options) -> Roles:
     )
 
 
-def _stated_area(objects: Objects, shapes: Shapes) -> Tensor:
-    stated = objects.area
-    return shapes.area if stated is None else shapes.area.where(stated.isnan(), stated)
+def within_cap(rank: Array, cap: int | None) -> Array:
+    return rank < min(cap or _NO_CAP, _NO_CAP)
 
 
-def _ranks(
-    found: Detections, image: Tensor, cell: Tensor, order: Tensor, rules: Protocol
-) -> Tensor:
+def _stated_area(objects: Objects, shapes: Shapes) -> Array:
+    xp, stated = namespace(shapes.area), objects.area
+    return shapes.area if stated is None else xp.where(xp.isnan(stated), shapes.area, stated)
+
+
+def _ranks(found: Detections, image: Array, cell: Array, order: Array, rules: Protocol) -> Array:
     """Each detection's place under the caps, or 0 if no cap can affect it."""
     if not rules.max_detections or found.counts.max(initial=0) <= rules.max_detections[0]:
-        return torch.zeros_like(order, dtype=torch.int32)
+        return zeros(order, len(order), "int32")
     if rules.cap_per_image:
         cell, order = image, argsort(image, descending(found.scores))
-    return unsort(rank_within(cell).int(), order)
+    return unsort(rank_within(cell), order)
 
 
-def _size_bits(area: Tensor, malformed: Tensor, rules: Protocol) -> Tensor:
+def _size_bits(area: Array, malformed: Array, rules: Protocol) -> Array:
     """A bit for "all" and for each range that holds the area. A malformed shape is in every one."""
-    dtype = torch.uint8 if len(rules.range_names) <= 8 else torch.int64
-    bits = torch.ones_like(area, dtype=dtype)
+    dtype = "uint8" if len(rules.range_names) <= 8 else "int64"
+    bits = zeros(area, len(area), dtype) + 1
     for place, (_, low, high) in enumerate(rules.area_ranges, 1):
-        inside = (area >= low).logical_and_(area <= high).logical_or_(malformed)
-        bits.add_(inside.view(torch.uint8), alpha=1 << place)
+        bits += cast((area >= low) & (area <= high) | malformed, dtype) * (1 << place)
     return bits
 
 
-def _coverage(batch: Batch, present: Tensor, order: Tensor | None) -> tuple[Tensor, Tensor]:
+def _coverage(batch: Batch, present: Array, order: Array | None) -> tuple[Array, Array]:
     """For each detection, whether its image was checked for its class, and labelled in full.
 
     `order` sorts the detections by cell, if that is known.
@@ -114,5 +115,5 @@ def _coverage(batch: Batch, present: Tensor, order: Tensor | None) -> tuple[Tens
     )
     order = argsort(cell) if order is None else order
     cell = take(cell, order)
-    checked = is_among(cell, torch.cat([take(positive, nonzero(present)), negative]))
+    checked = is_among(cell, concat([keep(positive, present), negative]))
     return unsort(checked, order), unsort(~is_among(cell, partial), order)

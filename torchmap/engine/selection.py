@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from torchmap.backend import (
+    Array,
+    block_size,
+    cast,
+    concat,
+    in_parallel,
+    namespace,
+    nonzero,
+    quietly,
+    take,
+)
 from torchmap.engine.cells import number_cells
 from torchmap.engine.nms import survivors
 from torchmap.geometry import box_shapes
 from torchmap.options import Options
-from torchmap.primitives import block_size, nonzero, take
 from torchmap.structures import Batch, Detections, MaskOverlaps
 
 
-def image_blocks(counts: np.ndarray, device: torch.device) -> list[slice]:
-    """Consecutive images in even groups of about one block of rows."""
-    ends = counts.cumsum()
-    total = int(counts.sum())
-    blocks = max(1, round(total / block_size(device)))
+def image_blocks(batch: Batch) -> list[slice]:
+    """Consecutive images in even groups of about one block of detections."""
+    ends, total = batch.detections.counts.cumsum(), len(batch.detections)
+    blocks = max(1, round(total / block_size(batch.device)))
     cuts = np.searchsorted(ends, np.arange(1, blocks) * total // blocks, side="right").tolist()
-    return [slice(*ends) for ends in pairwise([*sorted({0, *cuts}), len(counts)])]
+    return [slice(*ends) for ends in pairwise([*sorted({0, *cuts}), len(batch)])]
 
 
 def select(batch: Batch, options: Options) -> Batch:
@@ -36,25 +44,22 @@ def select(batch: Batch, options: Options) -> Batch:
         batch = _keep(batch, found.valid, truth.valid)
     if options.score_threshold is not None:
         batch = _keep(batch, ~(batch.detections.scores < options.score_threshold))
-    if options.nms_iou_threshold is not None:
-        found = batch.detections
-        keep = [
-            _surviving(found.of_images(images), options.box_format, options.nms_iou_threshold)
-            for images in image_blocks(found.counts, found.device)
-        ]
-        batch = _keep(batch, torch.cat(keep))
+    if (threshold := options.nms_iou_threshold) is not None:
+        blocks = [batch.detections.of_images(images) for images in image_blocks(batch)]
+        work = partial(_surviving, box_format=options.box_format, threshold=threshold)
+        batch = _keep(batch, concat(in_parallel(work, blocks, batch.device)))
     return batch
 
 
-def _surviving(found: Detections, box_format: str, threshold: float) -> Tensor:
-    assert found.boxes is not None
-    labels = found.labels.long()
+@quietly
+def _surviving(found: Detections, box_format: str, threshold: float) -> Array:
+    labels = cast(found.labels, "int64")
     (cell,) = number_cells([found.image_of_row()], [labels])
     keep = survivors(box_shapes(found.boxes, box_format), found.scores, cell, threshold)
-    return keep | found.scores.isnan() | (labels != found.labels)
+    return keep | namespace(keep).isnan(found.scores) | (labels != found.labels)
 
 
-def _keep(batch: Batch, detections: Tensor | None, targets: Tensor | None = None) -> Batch:
+def _keep(batch: Batch, detections: Array | None, targets: Array | None = None) -> Batch:
     """The rows flagged on each side; all of them where there are no flags."""
     found, truth, overlaps = batch.detections, batch.targets, batch.mask_overlaps
     if detections is not None:
@@ -68,7 +73,7 @@ def _keep(batch: Batch, detections: Tensor | None, targets: Tensor | None = None
                 overlaps.rows_in(batch.detections, batch.targets), (detections, targets)
             )
         ]
-        pairs = nonzero(torch.minimum(*ends) >= 0)
+        pairs = nonzero((ends[0] >= 0) & (ends[1] >= 0))
         columns = (take(column, pairs) for column in (*ends, overlaps.pixels))
         overlaps = MaskOverlaps.between(found, truth, *columns)
     return replace(batch, detections=found, targets=truth, mask_overlaps=overlaps)

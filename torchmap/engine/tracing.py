@@ -8,48 +8,51 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from torchmap.backend import Array, arange, beside, cast, nonzero, search, stack, take
 from torchmap.engine.curves import Curves
-from torchmap.engine.lanes import Lanes
+from torchmap.engine.lanes import lanes_of
 from torchmap.engine.ranking import Ranking
-from torchmap.primitives import (
-    indices,
-    nonzero,
-    offsets,
-    repeat_index,
-    run_of_row,
-    sum_by,
-    take,
-    unpack_bits,
-)
+from torchmap.engine.roles import within_cap
+from torchmap.primitives import bit_of, indices, offsets, repeat_index, sum_by
 from torchmap.protocols import Protocol
 
 
 class Copies(NamedTuple):
     """How many times each row counts: 0 to leave it out, more for a bootstrap sample."""
 
-    detections: Tensor  # (N,) int32, by position
-    targets: Tensor  # (G,)
+    detections: Array  # (N,) int32, by position
+    targets: Array  # (G,)
+
+
+class _Matched(NamedTuple):
+    """`(ranges, M)` facts about the matched detections, in ranked order."""
+
+    hit: Array  # a bit for each threshold
+    excused: Array
+    counted: Array  # how many times it would be a false positive, unmatched
+    so_far: Array  # the sum of that over all detections of its class, up to and with it
+    weight: Array | None  # (M,)
 
 
 def trace(
-    ranking: Ranking, rules: Protocol, ranges: int, cap: int = -1, copies: Copies | None = None
+    ranking: Ranking, rules: Protocol, ranges: range, cap: int = -1, copies: Copies | None = None
 ) -> list[Curves]:
-    """The curves of the first `ranges` size ranges under `rules.caps[cap]`, a word at a time."""
-    lanes, outcomes = Lanes(rules), ranking.outcomes
+    """The curves of some size ranges under `rules.caps[cap]`, a word of thresholds at a time."""
+    lanes, outcomes = lanes_of(rules), ranking.outcomes
     weight = None if copies is None else copies.detections
     if rules.caps[cap] != rules.caps[-1]:
-        admitted = take(outcomes.detections.rank, ranking.order) < rules.max_detections[cap]
-        weight = admitted.int() if weight is None else weight * admitted
+        admitted = within_cap(
+            take(outcomes.detections.rank, ranking.order), rules.max_detections[cap]
+        )
+        weight = cast(admitted, "int32") if weight is None else weight * admitted
 
-    required = unpack_bits(outcomes.targets.counted, ranges).long()
+    required, classes = bit_of(outcomes.targets.counted, ranges), len(ranking.classes)
     if copies is not None:
         required *= copies.targets
-    classes = ranking.classes.shape[0]
     segment = ranking.target_class + classes * indices(required)[:, None]
-    targets = sum_by(segment.flatten(), required.flatten(), ranges * classes).view(ranges, classes)
+    targets = sum_by(segment.ravel(), required.ravel(), len(ranges) * classes)
 
     counted, so_far = _counted_at_matches(ranking, ranges, weight)
     match_weight = None if weight is None else take(weight, ranking.match_position)
@@ -60,76 +63,64 @@ def trace(
             lanes.fields(take(bits[:, matching, word], ranking.match_row), ranges)
             for bits in (outcomes.matches.hit, outcomes.matches.excused)
         )
-        thresholds = len(lanes.thresholds_in(word))
         matched = _Matched(hit, excused, counted, so_far, match_weight)
-        curves.append(_curves(matched, ranking, thresholds, targets))
+        bits = (1 << np.arange(len(lanes.thresholds_in(word)))).astype(lanes.field_type)
+        curves.append(
+            _curves(matched, ranking, beside(hit, bits), targets.reshape(len(ranges), classes))
+        )
     return curves
 
 
-class _Matched(NamedTuple):
-    """`(ranges, M)` facts about the matched detections, in ranked order."""
-
-    hit: Tensor  # a bit for each threshold
-    excused: Tensor
-    counted: Tensor  # how many times it would be a false positive, unmatched
-    so_far: Tensor  # the sum of that over all detections of its class, up to and with it
-    weight: Tensor | None  # (M,)
-
-
 def _counted_at_matches(
-    ranking: Ranking, ranges: int, weight: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    bits = take(ranking.outcomes.detections.counted, ranking.order)
-    class_start = take(ranking.starts, ranking.match_class)
+    ranking: Ranking, ranges: range, weight: Array | None
+) -> tuple[Array, Array]:
     counted, so_far = [], []
-    for place in range(ranges):
-        inside = (bits >> place).bitwise_and_(1)
-        before = offsets(inside if weight is None else inside * weight, torch.int32)
+    for place in ranges:
+        inside = (ranking.counted & (1 << place)) != 0
+        before = offsets(inside if weight is None else inside * weight, "int32")
         through = take(before[1:], ranking.match_position)
         counted.append(through - take(before, ranking.match_position))
-        so_far.append(through.sub_(take(before, class_start)))
-    return torch.stack(counted), torch.stack(so_far)
+        so_far.append(through - take(take(before, ranking.starts), ranking.match_class))
+    return stack(counted), stack(so_far)
 
 
-def _curves(matched: _Matched, ranking: Ranking, thresholds: int, targets: Tensor) -> Curves:
-    ranges, classes = targets.shape
+def _curves(matched: _Matched, ranking: Ranking, bits: Array, targets: Array) -> Curves:
+    (ranges, classes), thresholds = targets.shape, len(bits)
     # An entry is a detection in a size range where it is matched at some threshold.
     touched = matched.hit | matched.excused
     entry = nonzero(touched)
-    size_range, match = _row_and_column(entry, *touched.shape)
-    segment = take(ranking.match_class, match).add_(size_range, alpha=classes)
+    size_range, match = _row_and_column(entry, touched.shape[1])
+    segment = take(ranking.match_class, match) + size_range * classes
     touched, hit, counted, so_far = (
-        take(facts.flatten(), entry)
+        take(facts.ravel(), entry)
         for facts in (touched, matched.hit, matched.counted, matched.so_far)
     )
 
     # An event is an entry at one threshold. Events come out curve by curve, in ranked order.
-    bit = 1 << torch.arange(thresholds, device=entry.device)
-    threshold, entry = _row_and_column(nonzero(touched & bit[:, None]), thresholds, entry.shape[0])
-    curve = take(segment, entry).add_(threshold, alpha=ranges * classes)
-    every_curve = torch.arange(thresholds * ranges * classes + 1, device=entry.device)
-    first_event = torch.searchsorted(curve, every_curve)
-    cleared = offsets(take(counted, entry), torch.int32)
+    events = nonzero(touched & bits[:, None])
+    threshold, entry = _row_and_column(events, len(entry))
+    curve = take(segment, entry) + threshold * (ranges * classes)
+    first_event = search(curve, arange(curve, thresholds * ranges * classes + 1))
+    cleared = offsets(take(counted, entry), "int32")
 
-    is_hit = take(hit, entry).bitwise_right_shift_(threshold).bitwise_and_(1)
+    is_hit = (take(hit, entry) & take(bits, threshold)) != 0
     if matched.weight is None:
         event = nonzero(is_hit)
     else:
-        event = repeat_index(is_hit.mul_(take(take(matched.weight, match), entry)))
+        event = repeat_index(is_hit * take(take(matched.weight, match), entry))
     entry, curve = take(entry, event), take(curve, event)
-    cleared = take(cleared[1:], event).sub_(take(take(cleared, first_event), curve))
+    cleared = take(cleared[1:], event) - take(take(cleared, first_event), curve)
     return Curves(
         thresholds=thresholds,
         targets=targets,
-        starts=torch.searchsorted(event, first_event),
+        starts=search(event, first_event),
         curve=curve,
-        false_positives=take(so_far, entry).sub_(cleared),
+        false_positives=take(so_far, entry) - cleared,
         match=take(match, entry),
     )
 
 
-def _row_and_column(flat: Tensor, rows: int, columns: int) -> tuple[Tensor, Tensor]:
-    """`divmod` for ascending positions in a matrix, without the slow integer division."""
-    row_starts = torch.arange(rows + 1, device=flat.device) * columns
-    row = run_of_row(torch.searchsorted(flat, row_starts), flat.shape[0])
-    return row, flat.sub(row, alpha=columns)
+def _row_and_column(flat: Array, columns: int) -> tuple[Array, Array]:
+    """`divmod` for positions in a matrix, in the way that is fastest."""
+    row = flat // max(columns, 1)
+    return row, flat - row * columns

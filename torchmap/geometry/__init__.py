@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import torch
-from torch import Tensor
-
+from torchmap.backend import Array, cast, stack
 from torchmap.geometry import boxes as upright
 from torchmap.geometry import rotated
 from torchmap.geometry.boxes import Boxes
@@ -16,24 +14,24 @@ from torchmap.options import BOX_WIDTHS, Options
 from torchmap.structures import Batch, Objects
 
 
-def format_of(boxes: Tensor, declared: str) -> str:
+def format_of(boxes: Array, declared: str) -> str:
     """The format of a column: the declared one, unless rotated `BoundingBoxes` made it corners."""
     return "xyxyxyxy" if boxes.shape[1] == 8 else declared
 
 
-def convert_boxes(boxes: Tensor, source: str, wanted: str) -> Tensor:
+def convert_boxes(boxes: Array, source: str, wanted: str) -> Array:
     """Float64 boxes in the `wanted` format, which must be a rotated one if `source` is."""
     if source == wanted:
-        return boxes.double()
+        return cast(boxes, "float64")
     if BOX_WIDTHS[wanted] == 4:
         return upright.convert(boxes, source, wanted)
     if BOX_WIDTHS[source] == 4:
-        boxes = torch.nn.functional.pad(upright.convert(boxes, source, "xywh"), (0, 1))
-        source = "xywhr"
+        x, y, width, height = upright.to_xywh(boxes, source)
+        boxes, source = stack([x, y, width, height, x * 0], 1), "xywhr"
     return rotated.convert(boxes, source, wanted)
 
 
-def box_shapes(boxes: Tensor, box_format: str) -> BoundedShapes:
+def box_shapes(boxes: Array, box_format: str) -> BoundedShapes:
     """Upright or rotated boxes as plain geometry, whatever the protocol."""
     if boxes.shape[1] > 4:
         return RotatedBoxes(boxes, format_of(boxes, box_format))

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from torchmap.backend import (
+    Array,
+    beside,
+    block_size,
+    cast,
+    concat,
+    device_of,
+    namespace,
+    nonzero,
+    quietly,
+    stack,
+    take,
+)
 from torchmap.geometry.shapes import BoundedShapes, Shapes, Windows
-from torchmap.primitives import block_size, nonzero, take
 
 _EPSILON = 2.0**-52  # pycocotools adds it to the area
 _LEAST_EXPONENT = -100.0  # exp() is slow where it underflows, and this is 0 for every purpose
@@ -20,66 +32,70 @@ class Keypoints(Shapes):
     The area is the given `area`, else that of the box, else that of the points' extent.
     """
 
+    @quietly
     def __init__(
         self,
-        keypoints: Tensor,
+        keypoints: Array,
         sigmas: Sequence[float],
         boxes: BoundedShapes | None,
-        area: Tensor | None,
+        area: Array | None,
         is_target: bool,
     ) -> None:
-        self.x, self.y = (keypoints[..., axis].contiguous() for axis in (0, 1))
-        self.falloff = -0.125 / torch.tensor(sigmas, dtype=torch.float64, device=self.x.device) ** 2
+        xp = namespace(keypoints)
+        points = range(len(sigmas))
+        self.x, self.y = (
+            stack([keypoints[:, k, axis] for k in points]) for axis in (0, 1)
+        )  # (K, N)
+        self.falloff = beside(keypoints, -0.125 / np.array(sigmas)[:, None] ** 2)
         low = high = (self.x, self.y)
         if is_target:
-            self.labelled = labelled = keypoints[..., 2] > 0
-            self.unlabelled = ~labelled.any(1)
-            self.x, self.y = (torch.where(labelled, v, 0).double() for v in (self.x, self.y))
-            left_out = ~(labelled | self.unlabelled[:, None])
-            low = self.x.masked_fill(left_out, torch.inf), self.y.masked_fill(left_out, torch.inf)
-            high = (
-                self.x.masked_fill(left_out, -torch.inf),
-                self.y.masked_fill(left_out, -torch.inf),
-            )
-        ends = [v.amin(1) for v in low] + [v.amax(1) for v in high]
-        left, top, right, bottom = self.bounds = Windows(*(end.double() for end in ends))
+            self.labelled = labelled = stack([keypoints[:, k, 2] > 0 for k in points])
+            self.unlabelled = ~labelled.any(0)
+            self.x, self.y = (cast(xp.where(labelled, v, 0), "float64") for v in (self.x, self.y))
+            spanned = labelled | self.unlabelled
+            low = xp.where(spanned, self.x, math.inf), xp.where(spanned, self.y, math.inf)
+            high = xp.where(spanned, self.x, -math.inf), xp.where(spanned, self.y, -math.inf)
+        ends = [xp.amin(v, 0) for v in low] + [xp.amax(v, 0) for v in high]
+        left, top, right, bottom = self.bounds = Windows(*(cast(end, "float64") for end in ends))
         self.area = (right - left) * (bottom - top)
-        self.malformed = ~self.area.isfinite()
+        self.malformed = ~xp.isfinite(self.area)
         if boxes is not None:
-            given = ~boxes.area.isnan()
-            self.bounds = Windows(*(b.where(given, p) for b, p in zip(boxes.bounds, self.bounds)))
-            self.area = boxes.area.where(given, self.area)
+            given = ~xp.isnan(boxes.area)
+            self.bounds = Windows(
+                *(xp.where(given, *side) for side in zip(boxes.bounds, self.bounds))
+            )
+            self.area = xp.where(given, boxes.area, self.area)
             self.malformed |= boxes.malformed & given
         if area is not None:
-            self.area = self.area.where(area.isnan(), area)
+            self.area = xp.where(xp.isnan(area), self.area, area)
 
     def overlap(
         self,
-        rows: Tensor,
+        rows: Array,
         other: Keypoints,
-        other_rows: Tensor,
-        crowd: Tensor | None,
+        other_rows: Array,
+        crowd: Array | None,
         floor: float = 0,
-    ) -> Tensor:
-        size = 4 * block_size(rows.device) // self.x.shape[1] + 1
-        blocks = zip(rows.split(size), other_rows.split(size))
-        return torch.cat([self._similarity(ours, other, theirs) for ours, theirs in blocks])
+    ) -> Array:
+        size = block_size(device_of(rows)) // len(self.x) + 1
+        blocks = (slice(start, start + size) for start in range(0, len(rows) + 1, size))
+        return concat([self._similarity(rows[b], other, other_rows[b]) for b in blocks])
 
-    def _similarity(self, rows: Tensor, targets: Keypoints, target_rows: Tensor) -> Tensor:
-        dx = take(targets.x, target_rows).sub_(take(self.x, rows))  # (P, K)
-        dy = take(targets.y, target_rows).sub_(take(self.y, rows))
-        weight = take(targets.labelled, target_rows)
+    @quietly
+    def _similarity(self, rows: Array, targets: Keypoints, target_rows: Array) -> Array:
+        x, y = take(self.x, rows, 1), take(self.y, rows, 1)  # (K, P)
+        dx, dy = take(targets.x, target_rows, 1) - x, take(targets.y, target_rows, 1) - y
+        labelled = take(targets.labelled, target_rows, 1)
 
         # A target without labels is as far away as its box, grown by its size on each side.
-        blank = nonzero(take(targets.unlabelled, target_rows))
-        left, top, right, bottom = (
-            s[:, None] for s in targets.bounds.take(take(target_rows, blank))
-        )
-        for gap, points, low, high in ((dx, self.x, left, right), (dy, self.y, top, bottom)):
-            position = take(points, take(rows, blank)).double()
-            gap[blank] = position - position.clamp(2 * low - high, 2 * high - low)
-        weight = weight.index_fill_(0, blank, True).double()
+        blank = take(targets.unlabelled, target_rows)
+        if len(pairs := nonzero(blank)):
+            left, top, right, bottom = targets.bounds.take(take(target_rows, pairs))
+            for gap, points, low, high in ((dx, x, left, right), (dy, y, top, bottom)):
+                position = cast(take(points, pairs, 1), "float64")
+                gap[:, pairs] = position - position.clip(2 * low - high, 2 * high - low)
+            labelled |= blank
 
-        area = take(targets.area, target_rows).add_(_EPSILON)[:, None]
-        exponent = dx.square_().addcmul_(dy, dy).mul_(self.falloff).div_(area)
-        return exponent.clamp_(min=_LEAST_EXPONENT).exp_().mul_(weight).sum(1) / weight.sum(1)
+        exponent = (dx * dx + dy * dy) * self.falloff / (take(targets.area, target_rows) + _EPSILON)
+        similarity = namespace(rows).exp(exponent.clip(_LEAST_EXPONENT))
+        return (similarity * labelled).sum(0) / labelled.sum(0)

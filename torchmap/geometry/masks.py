@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from torchmap.backend import Array, beside, cast, concat, search, take, zeros
 from torchmap.geometry.shapes import Shapes, overlap_ratio
-from torchmap.primitives import take
 from torchmap.structures import Batch, Objects
 
 
@@ -14,19 +13,19 @@ class Masks(Shapes):
     """The masks of one side of `batch`. Overlaps are looked up, from detections to targets."""
 
     def __init__(self, objects: Objects, batch: Batch) -> None:
-        assert objects.mask_pixels is not None and batch.mask_overlaps is not None
-        self.area = objects.mask_pixels.double()
-        self.malformed = torch.zeros_like(self.area, dtype=torch.bool)
+        assert batch.mask_overlaps is not None
+        self.area = cast(objects.mask_pixels, "float64")
+        self.malformed = zeros(self.area, len(objects), "bool")
         if objects is batch.detections:
             detection, target = batch.mask_overlaps.rows_in(batch.detections, batch.targets)
-            end = detection.new_tensor([torch.iinfo(torch.int64).max])  # every search finds a row
-            self.pairs = torch.cat([detection << 32 | target, end])
-            self.pixels = torch.cat([batch.mask_overlaps.pixels, end])
+            end = beside(detection, np.array([1 << 62]))  # so that every search finds a row
+            self.pairs = concat([detection << 32 | target, end])
+            self.pixels = concat([batch.mask_overlaps.pixels, end])
 
     def overlap(
-        self, rows: Tensor, other: Masks, other_rows: Tensor, crowd: Tensor | None, floor: float = 0
-    ) -> Tensor:
+        self, rows: Array, other: Masks, other_rows: Array, crowd: Array | None, floor: float = 0
+    ) -> Array:
         pairs = rows << 32 | other_rows
-        found = torch.searchsorted(self.pairs, pairs)
-        shared = (take(self.pixels, found) * (take(self.pairs, found) == pairs)).double()
+        found = search(self.pairs, pairs)
+        shared = cast(take(self.pixels, found) * (take(self.pairs, found) == pairs), "float64")
         return overlap_ratio(shared, take(self.area, rows), take(other.area, other_rows), crowd)

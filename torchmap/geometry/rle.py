@@ -11,11 +11,21 @@ from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from torchmap.backend import (
+    Array,
+    Device,
+    accumulate,
+    cast,
+    fill_at,
+    namespace,
+    nonzero,
+    search,
+    take,
+    to_engine,
+)
 from torchmap.geometry.runs import Runs
-from torchmap.primitives import indices, nonzero, offsets, run_of_row, take, upload
+from torchmap.primitives import indices, keep, lengths, offsets, run_of_row
 
 Counts = str | Sequence[int]
 _MAX_CHARACTERS = 8  # of one number
@@ -25,82 +35,88 @@ class BadEncoding(Exception):
     """Some mask's lengths are unreadable, negative, or do not add up to its size."""
 
 
-def decode(encodings: Sequence[Counts], pixels: np.ndarray, device: torch.device) -> Runs:
+def decode(encodings: Sequence[Counts], pixels: np.ndarray, device: Device) -> Runs:
     """The runs of masks with these RLE counts and numbers of pixels."""
-    is_text = np.array([isinstance(counts, str) for counts in encodings], dtype=bool)
-    parts = [Runs(*torch.empty((3, 0), dtype=torch.int64, device=device))] if not encodings else []
+    if not encodings:
+        return Runs(*to_engine(np.zeros((3, 0), np.int64), device))
+    is_text = np.array([isinstance(counts, str) for counts in encodings])
+    parts = []
     for compressed in np.unique(is_text).tolist():
         masks = np.flatnonzero(is_text == compressed)
         chosen = [encodings[mask] for mask in masks.tolist()]
         numbers, starts = (_read_text if compressed else _read_lists)(chosen, device)
-        runs = _runs(numbers, starts, upload(pixels[masks], device), compressed)
+        runs = _runs(numbers, starts, to_engine(pixels[masks], device), compressed)
         if len(chosen) < len(encodings):
-            runs = runs._replace(mask=take(upload(masks, device), runs.mask))
+            runs = runs._replace(mask=take(to_engine(masks, device), runs.mask))
         parts.append(runs)
     return Runs.concat(parts)
 
 
-def _starts(encodings: Sequence[Counts], device: torch.device) -> Tensor:
-    lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
-    if not lengths.all():
+def _starts(encodings: Sequence[Counts], device: Device) -> Array:
+    sizes = np.fromiter(map(len, encodings), np.int64, len(encodings))
+    if not sizes.all():
         raise BadEncoding
-    return offsets(upload(lengths, device))
+    return to_engine(offsets(sizes), device)
 
 
-def _read_lists(encodings: Sequence[Counts], device: torch.device) -> tuple[Tensor, Tensor]:
+def _read_lists(encodings: Sequence[Counts], device: Device) -> tuple[Array, Array]:
     """All the numbers, and where each mask's start."""
     try:
         numbers = np.fromiter(chain.from_iterable(encodings), np.int64)
     except (TypeError, ValueError, OverflowError):
         raise BadEncoding from None
-    return upload(numbers, device), _starts(encodings, device)
+    if numbers.max(initial=0) >> 5 * _MAX_CHARACTERS:
+        raise BadEncoding
+    return to_engine(numbers, device), _starts(encodings, device)
 
 
-def _read_text(encodings: Sequence[Counts], device: torch.device) -> tuple[Tensor, Tensor]:
+def _read_text(encodings: Sequence[Counts], device: Device) -> tuple[Array, Array]:
     """All the numbers as they are stored, and where each mask's start."""
     starts = _starts(encodings, device)
-    text = bytearray("".join(map(str, encodings)), "utf-8", "backslashreplace")
-    codes = upload(np.frombuffer(text, np.uint8), device) - ord("0")
-    if codes.shape[0] != starts[-1] or codes.max() > 63 or take(codes, starts[1:] - 1).max() > 31:
+    text = "".join(map(str, encodings)).encode("ascii", "backslashreplace")
+    codes = to_engine(np.frombuffer(text, np.uint8) - ord("0"), device)
+    if len(codes) != starts[-1] or codes.max() > 63 or take(codes, starts[1:] - 1).max() > 31:
         raise BadEncoding
 
     # Start from each number's last character, which holds its sign, and work backwards.
-    follows = (codes >> 5).bool()
-    last = nonzero(~follows)
-    numbers = ((take(codes, last) << 3).view(torch.int8) >> 3).long()
-    follows = follows.roll(1)  # now: whether a character continues the one before it
-    longer = nonzero(take(follows, last))
+    last = nonzero(codes < 32)
+    numbers = cast((cast(take(codes, last), "int8") ^ 16) - 16, "int64")
+    continues = namespace(codes).roll(codes > 31, 1)  # whether a character follows another
+    longer = nonzero(take(continues, last))
     for back in range(1, _MAX_CHARACTERS + 1):
-        if not longer.shape[0]:
-            return numbers, torch.searchsorted(last, starts)
-        at = take(last, longer).sub_(back)
-        numbers.scatter_(0, longer, take(numbers, longer).mul_(32).add_(take(codes, at) & 31))
-        longer = take(longer, nonzero(take(follows, at)))
+        if not len(longer):
+            return numbers, search(last, starts)
+        at = take(last, longer) - back
+        numbers[longer] = take(numbers, longer) * 32 + (take(codes, at) & 31)
+        longer = keep(longer, take(continues, at))
     raise BadEncoding
 
 
-def _runs(numbers: Tensor, starts: Tensor, pixels: Tensor, compressed: bool) -> Runs:
+def _runs(numbers: Array, starts: Array, pixels: Array, compressed: bool) -> Runs:
     """Pair the numbers as (background, foreground). A final background gets an empty run."""
-    sizes = starts.diff()
+    sizes = lengths(starts)
     run_starts = offsets((sizes + 1) >> 1)
     first, last = run_starts[:-1], run_starts[1:] - 1
     mask = run_of_row(run_starts, int(run_starts[-1]))
-    at = take(starts[:-1] - 2 * first, mask).add_(indices(mask), alpha=2)
-    gap, length = take(numbers, at), take(numbers, at.add_(1).clamp_(max=numbers.shape[0] - 1))
+    at = take(starts[:-1] - 2 * first, mask) + 2 * indices(mask)
+    gap = take(numbers, at)
+    at += 1
+    at[-1:] -= sizes[-1:] & 1  # stay inside `numbers`
+    length = take(numbers, at)
     if compressed:
         leading = take(gap, first)
-        gap = _running_sum_(gap.index_fill_(0, first, 0), first, last).scatter_(0, first, leading)
-        length = _running_sum_(length, first, last)
-    length.scatter_(0, last, take(length, last) * (1 - (sizes & 1)))
-    stop = _running_sum_(gap + length, first, last)
-    if gap.min() < 0 or length.min() < 0 or not torch.equal(take(stop, last), pixels):
+        fill_at(gap, first, 0)
+        gap, length = _running_sums(gap, first), _running_sums(length, first)
+        gap[first] = leading
+    length[last] *= 1 - (sizes & 1)
+    stop = _running_sums(gap + length, first)
+    if gap.min() < 0 or length.min() < 0 or (take(stop, last) != pixels).any():
         raise BadEncoding
     return Runs(mask, stop - length, stop)
 
 
-def _running_sum_(values: Tensor, first: Tensor, last: Tensor) -> Tensor:
-    """Cumulative sums that start afresh at each `first` row, in place."""
-    totals = take(values.cumsum(0), last)
-    return values.index_add_(
-        0, first[1:], totals.diff(prepend=totals.new_zeros(1))[:-1], alpha=-1
-    ).cumsum_(0)
+def _running_sums(values: Array, first: Array) -> Array:
+    """Cumulative sums that start afresh at each `first` row. `values` is overwritten."""
+    before = take(values.cumsum(0), first) - take(values, first)
+    values[first[1:]] -= lengths(before)
+    return accumulate(values)

@@ -5,41 +5,41 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Self
 
-import torch
-from torch import Tensor
+from torchmap.backend import Array, cast, namespace, quietly, take
 
-from torchmap.primitives import take
+_LEAST = 1e-300  # stands in for a union of 0
 
 
 class Windows(NamedTuple):
     """Upright rectangles, as one column for each side."""
 
-    left: Tensor
-    top: Tensor
-    right: Tensor
-    bottom: Tensor
+    left: Array
+    top: Array
+    right: Array
+    bottom: Array
 
-    def take(self, rows: Tensor) -> Windows:
+    def take(self, rows: Array) -> Windows:
         return Windows(*(take(side, rows) for side in self))
 
-    def shared_area(self, other: Windows) -> Tensor:
+    def shared_area(self, other: Windows) -> Array:
         """The area that each rectangle shares with its counterpart."""
-        width = torch.minimum(self.right, other.right).sub_(torch.maximum(self.left, other.left))
-        height = torch.minimum(self.bottom, other.bottom).sub_(torch.maximum(self.top, other.top))
-        return width.clamp_(min=0).mul_(height.clamp_(min=0))
+        xp = namespace(self.left)
+        width = xp.minimum(self.right, other.right) - xp.maximum(self.left, other.left)
+        height = xp.minimum(self.bottom, other.bottom) - xp.maximum(self.top, other.top)
+        return width.clip(0) * height.clip(0)
 
 
 class Shapes(ABC):
     """The shapes of one side: the detections, or the targets."""
 
-    area: Tensor  # (N,) float64
-    malformed: Tensor  # (N,) bool: not finite, or inside out
+    area: Array  # (N,) float64
+    malformed: Array  # (N,) bool: not finite, or inside out
 
     @abstractmethod
     def overlap(
-        self, rows: Tensor, other: Self, other_rows: Tensor, crowd: Tensor | None, floor: float = 0
-    ) -> Tensor:
-        """The float64 overlap of each `(rows[i], other_rows[i])` pair.
+        self, rows: Array, other: Self, other_rows: Array, crowd: Array | None, floor: float = 0
+    ) -> Array:
+        """The float64 overlap of each `(rows[i], other_rows[i])` pair of well-formed shapes.
 
         Where `crowd[i]` is set, the other shape is a crowd. An overlap below `floor` may be
         returned as any value below it.
@@ -51,27 +51,29 @@ class BoundedShapes(Shapes):
 
     bounds: Windows  # float64
 
-    def centres(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    @quietly
+    def centres(self, rows: Array) -> tuple[Array, Array]:
         """The middle of the bounds, in float32."""
-        left, top, right, bottom = self.bounds
-        x, y = take((left + right).float(), rows), take((top + bottom).float(), rows)
-        return x.mul_(0.5), y.mul_(0.5)
+        left, top, right, bottom = self.bounds.take(rows)
+        return cast(left + right, "float32") * 0.5, cast(top + bottom, "float32") * 0.5
 
     @abstractmethod
-    def reach(self, rows: Tensor, floor: float, others: Self) -> tuple[Tensor, Tensor]:
+    def reach(self, rows: Array, floor: float, others: Self) -> tuple[Array, Array]:
         """How far from each centre, in x and y, lie the centres of all `others` that overlap
         the shape by `floor` or more, whether it is a crowd or not."""
 
-    def windows(self, rows: Tensor, floor: float, others: Self) -> Windows:
+    @quietly
+    def windows(self, rows: Array, floor: float, others: Self) -> Windows:
         """Float32 rectangles that hold those centres, with room for every rounding error."""
         (x, y), reach = self.centres(rows), self.reach(rows, floor, others)
-        dx, dy = (r.float().mul_(1.0001).add_(c.abs(), alpha=1e-6) for r, c in zip(reach, (x, y)))
+        dx, dy = (cast(r, "float32") * 1.0001 + abs(c) * 1e-6 for r, c in zip(reach, (x, y)))
         return Windows(x - dx, y - dy, x + dx, y + dy)
 
 
-def overlap_ratio(shared: Tensor, area: Tensor, other_area: Tensor, crowd: Tensor | None) -> Tensor:
+@quietly
+def overlap_ratio(shared: Array, area: Array, other_area: Array, crowd: Array | None) -> Array:
     """Intersection over union, or over `area` for crowds, rounded as in pycocotools; 0 if empty."""
-    union = (area + other_area).sub_(shared)
+    union = area + other_area - shared
     if crowd is not None:
-        union = torch.where(crowd, area, union)
-    return (shared / union).nan_to_num_(nan=0.0)
+        union = namespace(union).where(crowd, area, union)
+    return shared / union.clip(_LEAST)

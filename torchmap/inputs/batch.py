@@ -52,7 +52,8 @@ def read_batch(preds: Images, target: Images, options: Options) -> tuple[Batch, 
         *(_class_lists(truth) if options.rules.federated else ()),
     )
     if segm:
-        batch = reduce_masks(batch, read_masks(found), read_masks(truth), across_classes=True)
+        masks = read_masks(found), read_masks(truth)
+        batch = reduce_masks(batch.for_engine(), *masks, across_classes=True).as_tensors()
     return batch, _image_ids(truth if "image_id" in truth.keys else found)
 
 
@@ -60,7 +61,9 @@ def join_batches(batches: Sequence[Batch], box_format: str) -> Batch:
     """One batch on the device of the last. If any boxes are corners, all become corners."""
     devices = [batch.device for batch in batches]
     home = devices[-1]
-    batches = [batch if at == home else batch.to(home) for batch, at in zip(batches, devices)]
+    batches = [
+        batch if at == home else batch.as_tensors(home) for batch, at in zip(batches, devices)
+    ]
     boxes = (side.boxes for batch in batches for side in (batch.detections, batch.targets))
     if len({column.shape[1] for column in boxes if column is not None}) > 1:
         batches = [_as_corners(batch, box_format) for batch in batches]

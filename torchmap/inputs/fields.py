@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchmap.backend import with_float64
 from torchmap.errors import InputError
-from torchmap.primitives import with_float64
 from torchmap.structures import ABSENT
 
 Images = Sequence[Mapping[str, Any]] | Mapping[str, Any]
@@ -83,7 +83,7 @@ class Fields(ABC):
         prepare: Prepare | None = None,
         required: bool = True,
     ) -> Tensor:
-        """A new `(objects, *shape)` tensor. `prepare` sees each value unless all have that shape."""
+        """A new `(objects, *shape)` tensor. `prepare` sees each value, unless all are plain."""
 
     def optional(self, key: str, widen: Widen) -> Tensor | None:
         return self.column(key, widen, required=False) if key in self.keys else None

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchmap.backend import block_size, in_parallel
 from torchmap.engine.cells import number_cells
 from torchmap.errors import InputError, LimitError
 from torchmap.geometry import rle
 from torchmap.geometry.runs import PIXEL_BITS, Runs, dense_runs, shared_pixels
 from torchmap.inputs.fields import Fields, as_tensor
-from torchmap.primitives import block_size, sum_by
 from torchmap.structures import Batch, MaskOverlaps
 
 
@@ -90,11 +90,12 @@ def reduce_masks(
     batch: Batch, found: Sequence[ImageMasks], truth: Sequence[ImageMasks], across_classes: bool
 ) -> Batch:
     """`batch` with the areas and overlaps of its masks, within each class or across them."""
-    parts = [
-        _reduce(batch.of_images(images), found[images], truth[images], across_classes)
-        for images in _groups(found, truth, block_size(batch.device))
-    ]
-    return Batch.concat(parts)
+
+    def reduce(images: slice) -> Batch:
+        return _reduce(batch.of_images(images), found[images], truth[images], across_classes)
+
+    groups = list(_groups(found, truth, block_size(batch.device)))
+    return Batch.concat(in_parallel(reduce, groups, batch.device))
 
 
 def _groups(found: Sequence[ImageMasks], truth: Sequence[ImageMasks], size: int) -> Iterator[slice]:
@@ -130,7 +131,7 @@ def _reduce(
         targets=replace(
             targets,
             mask_pixels=theirs.areas(len(targets)),
-            mask_checksum=sum_by(theirs.mask, theirs.stop**3 - theirs.start**3, len(targets)),
+            mask_checksum=theirs.checksums(len(targets)),
         ),
         mask_overlaps=MaskOverlaps.between(
             *sides, *shared_pixels(ours, cells[0], theirs, cells[1])

@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from torchmap.backend import (
+    Array,
+    cast,
+    count_by,
+    in_parallel,
+    nonzero,
+    stack,
+    take,
+    to_numpy,
+    zeros,
+)
 from torchmap.engine.curves import Curves
 from torchmap.engine.matching import in_blocks
 from torchmap.engine.pairs import find_edges
@@ -14,7 +27,7 @@ from torchmap.engine.ranking import Ranking
 from torchmap.engine.roles import View, assign_roles
 from torchmap.engine.tracing import trace
 from torchmap.options import Options
-from torchmap.primitives import argsort, count_by, is_first, nonzero, take
+from torchmap.primitives import argsort, is_first, keep, lengths
 from torchmap.protocols import Protocol
 from torchmap.structures import Batch
 from torchmap.summary import UNDEFINED
@@ -25,29 +38,35 @@ def curve_array(ranking: Ranking, rules: Protocol, ranges: int, scores: bool) ->
     recalls = rules.recall_thresholds
     sizes = len(rules.iou_thresholds), len(recalls), len(ranking.classes), len(rules.range_names)
     # Each cap is written as one block, in the order in which curves hold their values.
-    array = torch.empty(
-        len(rules.caps), *(sizes[i] for i in (0, 3, 2, 1)), dtype=torch.float64, device="cpu"
-    )
+    array = np.empty((len(rules.caps), *(sizes[axis] for axis in (0, 3, 2, 1))))
     array[:, :, ranges:] = UNDEFINED
-    for cap, block in enumerate(array[:, :, :ranges]):
-        words = trace(ranking, rules, ranges, cap)
-        for curves, part in zip(words, block.split([curves.thresholds for curves in words])):
+
+    def fill(task: tuple[int, int]) -> None:
+        cap, place = task
+        first = 0
+        for curves in trace(ranking, rules, range(place, place + 1), cap):
             values = (
                 _scores(curves, ranking, rules)
                 if scores
                 else curves.at_recalls(curves.envelope, recalls)
             )
-            part.copy_(values.masked_fill_(curves.targets[..., None] == 0, UNDEFINED))
-    return array.permute(1, 4, 3, 2, 0)
+            block = array[cap, first : first + curves.thresholds, place]
+            block[:] = to_numpy(values)[:, 0]
+            block[:, to_numpy(curves.targets)[0] == 0] = UNDEFINED
+            first += curves.thresholds
+
+    in_parallel(fill, list(product(range(len(rules.caps)), range(ranges))), ranking.outcomes.device)
+    return torch.from_numpy(array).permute(1, 4, 3, 2, 0)
 
 
-def _scores(curves: Curves, ranking: Ranking, rules: Protocol) -> Tensor:
-    ranked = take(ranking.outcomes.detections.scores, ranking.order).double()
-    at_points = take(take(ranked, ranking.match_position), curves.match)
+def _scores(curves: Curves, ranking: Ranking, rules: Protocol) -> Array:
+    scores = ranking.outcomes.detections.scores
+    at_points = cast(take(ranking.of_matches(scores), curves.match), "float64")
     values = curves.at_recalls(at_points, rules.recall_thresholds)
     # A recall of 0 is reached by the class's best detection, hit or not.
-    best = take(torch.cat([ranked, ranked.new_zeros(1)]), ranking.starts[:-1])
-    best.masked_fill_(ranking.starts.diff() == 0, 0)
+    best = zeros(scores, len(ranking.classes), "float64")
+    seen = nonzero(lengths(ranking.starts))
+    best[seen] = cast(take(scores, take(ranking.order, take(ranking.starts, seen))), "float64")
     values[..., : rules.recall_thresholds.count(0)] = best[:, None]
     return values
 
@@ -72,14 +91,18 @@ def iou_matrices(batch: Batch, view: View, options: Options) -> IouMatrices:
         first, cell = nonzero(new_cell), new_cell.cumsum(0) - 1
         row = take(found.rows, take(edges.detection, first))
         labels = take(block.detections.labels, row) * (not view.pooled)
-        heights = count_by(take(cell, nonzero(is_first(edges.detection))), first.shape[0])
+        heights = count_by(keep(cell, is_first(edges.detection)), len(first))
         facts = (
             take(block.detections.image_of_row(), row),
             labels,
             heights,
-            count_by(cell, first.shape[0]),
+            count_by(cell, len(first)),
         )
-        return len(block), torch.stack(facts).tolist(), edges.overlap.float().cpu()
+        return (
+            len(block),
+            stack(facts).tolist(),
+            torch.from_numpy(to_numpy(cast(edges.overlap, "float32"))),
+        )
 
     for images, (image, label, height, size), overlaps in in_blocks(batch, cells_of):
         for i, k, rows, values in zip(image, label, height, overlaps.split(size) if size else ()):

@@ -1,0 +1,202 @@
+"""The array calls that the engine makes, and the only place where devices differ.
+
+The engine is written once, with operators and the calls that NumPy and torch spell alike. On an
+accelerator its arrays are tensors. On the CPU they are NumPy views of the same memory, whose calls
+cost a quarter as much and leave the threads free to work on separate blocks of images.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Array: TypeAlias = Any  # a NumPy array or a tensor
+Device: TypeAlias = torch.device
+
+CPU = torch.device("cpu")
+_MOST_THREADS = 4  # more would only queue for the interpreter
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+# Like torch, the engine divides by zero and compares NaNs on purpose.
+quietly = np.errstate(all="ignore")
+
+
+def uses_numpy(device: Device) -> bool:
+    return device.type == "cpu"
+
+
+def block_size(device: Device) -> int:
+    """Rows to handle at a time: what suits a CPU's cache, or enough to fill an accelerator."""
+    return 1 << 17 if device.type == "cpu" else 1 << 23
+
+
+def with_float64(device: Device) -> Device:
+    """The device itself, unless it is Apple's MPS, which has no float64."""
+    return CPU if device.type == "mps" else device
+
+
+def in_parallel(
+    work: Callable[[_Item], _Result], items: Sequence[_Item], device: Device
+) -> list[_Result]:
+    """`work` on each item, in as many threads as `torch.get_num_threads()` allows on the CPU."""
+    threads = min(len(items), _MOST_THREADS, torch.get_num_threads() if uses_numpy(device) else 1)
+    if threads < 2:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
+
+
+# Crossing over
+
+
+def namespace(array: Array) -> Any:
+    return np if type(array) is np.ndarray else torch
+
+
+def device_of(array: Array) -> Device:
+    return CPU if type(array) is np.ndarray else array.device
+
+
+def to_tensor(array: Array) -> Tensor:
+    return torch.from_numpy(array) if type(array) is np.ndarray else array
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    return array if type(array) is np.ndarray else array.cpu().numpy()
+
+
+def to_engine(array: Array, device: Device | None = None) -> Array:
+    """The array as the engine works on it, on its own device or another."""
+    device = device or device_of(array)
+    if uses_numpy(device):
+        return to_numpy(array)
+    return to_tensor(array).to(device, non_blocking=device.type == "cuda")
+
+
+def beside(like: Array, values: np.ndarray) -> Array:
+    """Host values as an array of the same kind and device as `like`."""
+    if type(like) is np.ndarray:
+        return values
+    return torch.from_numpy(values).to(like.device, non_blocking=like.is_cuda)
+
+
+# Making arrays. Types are given by name.
+
+
+def cast(array: Array, dtype: str, copy: bool = False) -> Array:
+    if type(array) is np.ndarray:
+        return array.astype(dtype, copy=copy)
+    return array.to(getattr(torch, dtype), copy=copy)
+
+
+def zeros(like: Array, shape: int | tuple[int, ...], dtype: str = "int64") -> Array:
+    if type(like) is np.ndarray:
+        return np.zeros(shape, dtype)
+    return like.new_zeros(shape, dtype=getattr(torch, dtype))
+
+
+def arange(like: Array, stop: int) -> Array:
+    return np.arange(stop) if type(like) is np.ndarray else torch.arange(stop, device=like.device)
+
+
+def concat(arrays: Sequence[Array]) -> Array:
+    return namespace(arrays[0]).concatenate(tuple(arrays))
+
+
+def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
+    return namespace(arrays[0]).stack(tuple(arrays), axis)
+
+
+def reverse(array: Array) -> Array:
+    return array[::-1] if type(array) is np.ndarray else array.flip(0)
+
+
+# Gathering, scattering and scanning
+
+
+def take(values: Array, rows: Array, axis: int = 0) -> Array:
+    """`values[rows]`, but faster."""
+    if type(values) is np.ndarray:
+        return values.take(rows, axis)
+    return values.index_select(axis, rows)
+
+
+def nonzero(flags: Array) -> Array:
+    """The flat positions at which `flags` is not zero."""
+    if type(flags) is np.ndarray:
+        return flags.astype(bool, copy=False).ravel().nonzero()[0]
+    return flags.flatten().nonzero().squeeze(1)
+
+
+def fill_at(array: Array, rows: Array, value: bool | float) -> None:
+    if type(array) is np.ndarray:
+        array[rows] = value
+    else:
+        array.index_fill_(0, rows, value)
+
+
+def add_at(totals: Array, rows: Array, values: Array) -> None:
+    """`totals[rows] += values` for flat integers, with repeated rows adding up."""
+    if type(totals) is np.ndarray:
+        np.add.at(totals, rows, values)
+    else:
+        totals.index_add_(0, rows, values)
+
+
+def count_by(group: Array, groups: int) -> Array:
+    """The number of rows in each group."""
+    if type(group) is np.ndarray:
+        return np.bincount(group, minlength=groups)
+    return group.new_zeros(groups).index_add_(0, group, torch.ones_like(group))  # does not wait
+
+
+def search(ordered: Array, values: Array, side: str = "left") -> Array:
+    if type(ordered) is np.ndarray:
+        return ordered.searchsorted(values, side)  # type: ignore[call-overload]
+    return torch.searchsorted(ordered.contiguous(), values.contiguous(), side=side)
+
+
+def sort_in_place(keys: Array) -> Array:
+    """Integer `keys` in ascending order. The argument may be overwritten."""
+    if type(keys) is np.ndarray:
+        keys.sort()
+        return keys
+    return keys.sort().values
+
+
+def accumulate(counts: Array) -> Array:
+    """Turn integer `counts` into their running sum, in place."""
+    return (
+        counts.cumsum(out=counts, dtype=counts.dtype)
+        if type(counts) is np.ndarray
+        else counts.cumsum_(0)
+    )
+
+
+def bounds(arrays: Sequence[Array]) -> list[tuple[int, int]]:
+    """The least and greatest value of each non-empty integer array, in one wait."""
+    if arrays and type(arrays[0]) is not np.ndarray:
+        ends = torch.stack([end for array in arrays for end in array.aminmax()]).tolist()
+        return list(zip(ends[::2], ends[1::2]))
+    return [(int(np.minimum.reduce(array)), int(np.maximum.reduce(array))) for array in arrays]
+
+
+def running_argmax(values: Array) -> Array:
+    """For each row, where the greatest value so far stands."""
+    rows = to_tensor(values).cummax(0).indices
+    return rows.numpy() if type(values) is np.ndarray else rows
+
+
+def sum_runs(values: Array, starts: Array) -> Array:
+    """The float64 sum of each run, added in a fixed order."""
+    if not len(values):
+        return zeros(values, len(starts) - 1, "float64")
+    sums = torch.segment_reduce(to_tensor(values), "sum", offsets=to_tensor(starts), unsafe=True)
+    return sums.numpy() if type(values) is np.ndarray else sums
