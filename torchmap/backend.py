@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from threading import current_thread
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ Device: TypeAlias = torch.device
 
 CPU = torch.device("cpu")
 _MOST_THREADS = 4  # more would only queue for the interpreter
+_THREAD_NAME = "torchmap"
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -47,9 +49,9 @@ def in_parallel(
 ) -> list[_Result]:
     """`work` on each item, in as many threads as `torch.get_num_threads()` allows on the CPU."""
     threads = min(len(items), _MOST_THREADS, torch.get_num_threads() if uses_numpy(device) else 1)
-    if threads < 2:
+    if threads < 2 or current_thread().name.startswith(_THREAD_NAME):  # no pool within a pool
         return [work(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads, _THREAD_NAME) as pool:
         return list(pool.map(work, items))
 
 

@@ -43,6 +43,7 @@ class Evaluation:
     options: Options
     outcomes: Mapping[View, Outcomes]
     image_ids: Sequence[ImageId]
+    has_ids: bool
     load_inputs: Callable[[], Batch] | None
     sizes_known: bool = True
     listed_classes: Sequence[int] = ()

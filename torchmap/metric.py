@@ -233,7 +233,7 @@ class MeanAveragePrecision(Metric):
                 {f"{prefix}state.{k}": v.clone() for k, v in self.state.dump().items()}
             )
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         keys = [key for key in state_dict if key.startswith(f"{prefix}state.")]
         if keys:
             state = State(self.state.options)
@@ -241,7 +241,7 @@ class MeanAveragePrecision(Metric):
             self.state, self._update_count = state, state.updates
         super()._load_from_state_dict(state_dict, prefix, *args)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> Self:  # type: ignore[override]
+    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> Self:
         super()._apply(fn)
         if (device := self.state.device) is not None:  # follow a move, but never a cast
             self.state.move_to(fn(torch.empty(0, dtype=torch.int64, device=device)).device)

@@ -14,6 +14,9 @@ from torchmap.protocols import AreaRange, Interpolation, Matching, Protocol
 
 BOX_WIDTHS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xywhr": 5, "cxcywhr": 5, "xyxyxyxy": 8}
 IOU_TYPES = ("bbox", "segm", "keypoints")
+FILE_FORMATS = {"coco": ".json", "voc": ".xml"} | dict.fromkeys(
+    ("yolo", "xyxy", "xywh", "cxcywh"), ".txt"
+)
 FREQUENCIES = {"r": "rare", "c": "common", "f": "frequent"}
 MAX_AREA_RANGES = 62  # with "all", one bit each in an int64
 

@@ -118,8 +118,10 @@ def score(state: State, ranks: Ranks | None = None) -> Evaluation:
     inputs: Callable[[], Batch] | None = None
     if len(batches) == len(shares):
         inputs = partial(_arranged, batches, options, None if in_order else order, device)
-    names = ids if identity.identify(ids) else list(range(len(ids)))
-    return Evaluation(options, outcomes, names, inputs, sized)
+    has_ids = identity.identify(ids)
+    return Evaluation(
+        options, outcomes, ids if has_ids else list(range(len(ids))), has_ids, inputs, sized
+    )
 
 
 def _match_locally(state: State, ranks: Ranks | None) -> _Share:

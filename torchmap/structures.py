@@ -50,7 +50,8 @@ class Rows:
 
     @property
     def first_column(self) -> Array:
-        return getattr(self, self.__match_args__[1])
+        _, column, *_ = vars(self).values()
+        return column
 
     def __len__(self) -> int:
         return self.first_column.shape[0]

@@ -22,6 +22,22 @@ class Table(dict[str, Any]):
         columns = (column[:stop] for column in self.values())
         return zip(*(c.tolist() if isinstance(c, np.ndarray) else c for c in columns))
 
+    def records(self, stop: int | None = None) -> list[dict[str, Any]]:
+        return [dict(zip(self, row)) for row in self.rows(stop)]
+
+    def where(self, rows: np.ndarray) -> Table:
+        """The rows that a boolean mask or an array of indices selects."""
+        picked = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Table(
+            (
+                key,
+                column[picked]
+                if isinstance(column, np.ndarray)
+                else [column[i] for i in picked.tolist()],
+            )
+            for key, column in self.items()
+        )
+
     def to_csv(self, path: str | PathLike[str]) -> None:
         """Write UTF-8 CSV. Text that a spreadsheet would run as a formula gets a leading `'`."""
         with open(path, "w", newline="", encoding="utf-8") as file:

@@ -10,7 +10,7 @@ from torchmap.backend import Array, beside, cast, namespace, take
 from torchmap.primitives import bit_of, offsets
 from torchmap.protocols import Protocol
 
-_HIGHEST_THRESHOLD = 1 - 1e-10  # pycocotools' stand-in for 1, which rounding may not reach
+HIGHEST_THRESHOLD = 1 - 1e-10  # pycocotools' stand-in for 1, which rounding may not reach
 
 
 class Lanes:
@@ -22,7 +22,7 @@ class Lanes:
 
     def __init__(self, rules: Protocol) -> None:
         self.strict = rules.matching == "best-overlap"
-        self.thresholds = np.minimum(rules.iou_thresholds, _HIGHEST_THRESHOLD)
+        self.thresholds = np.minimum(rules.iou_thresholds, HIGHEST_THRESHOLD)
         self.floor = float(self.thresholds.min())
         self.ranges = len(rules.range_names)
         self.width = min(len(self.thresholds), 63 // self.ranges)

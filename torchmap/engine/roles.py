@@ -40,8 +40,8 @@ class Roles:
 def assign_roles(batch: Batch, view: View, options: Options) -> Roles:
     rules, found, truth = options.rules, batch.detections, batch.targets
     shapes, target_shapes = (shapes_of(s, batch, view.iou_type, options) for s in (found, truth))
-    area = shapes.area if view.iou_type == "bbox" else _stated_area(found, shapes)
-    target_area = _stated_area(truth, target_shapes)
+    area = shapes.area if view.iou_type == "bbox" else stated_area(found, shapes)
+    target_area = stated_area(truth, target_shapes)
     image, target_image = found.image_of_row(), truth.image_of_row()
     cell, target_cell = image, target_image
     if not view.pooled:
@@ -80,7 +80,7 @@ def within_cap(rank: Array, cap: int | None) -> Array:
     return rank < min(cap or _NO_CAP, _NO_CAP)
 
 
-def _stated_area(objects: Objects, shapes: Shapes) -> Array:
+def stated_area(objects: Objects, shapes: Shapes) -> Array:
     xp, stated = namespace(shapes.area), objects.area
     return shapes.area if stated is None else xp.where(xp.isnan(stated), shapes.area, stated)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -195,11 +195,8 @@ class PaddedFields(Fields):
 
     def per_image(self, key: str, required: bool = True) -> Sequence[Any]:
         values = self._get(key)
-        if (
-            not isinstance(values, Sized)
-            or getattr(values, "ndim", 1) == 0
-            or len(values) != self.size[0]
-        ):
+        is_sequence = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
+        if not is_sequence or len(values) != self.size[0]:
             raise InputError(
                 f"{self.side}[{key!r}] needs an entry for each of {self.size[0]} images."
             )

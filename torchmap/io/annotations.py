@@ -1,1 +1,82 @@
-class Annotations: ...
+"""What every reader returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+Id = int | str
+Progress = Callable[[Sequence[Path]], Iterable[Path]]  # wraps the files, as `tqdm` does
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+class Image(NamedTuple):
+    id: Id | None = None
+    file: str | None = None  # the picture's, or else the annotation file's name
+    stem: str | None = None
+    size: tuple[float, float] | None = None  # (width, height)
+    negative: Sequence[Id] | None = None  # LVIS's lists of category ids
+    not_exhaustive: Sequence[Id] | None = None
+
+
+class Category(NamedTuple):
+    id: Id | None = None
+    name: str | None = None
+    frequency: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Annotations:
+    """The ground truth or the detections of some images, as NumPy columns in file order.
+
+    Attributes:
+        image: Each row's index into `images`.
+        category: Each row's index into `categories`.
+        boxes: `(N, 4)` in `box_format`, NaN where a row has none.
+        columns: Those that the format has of `scores`, `area`, `iscrowd`, `difficult`, `ignore`.
+        from_coco: Whether ids are a COCO file's, and its list of images is complete.
+        undecoded: For COCO files, the rows with their masks and keypoints still as JSON.
+        size_of: Gives an image's `(width, height)` from its stem, where the files do not.
+    """
+
+    source: str
+    images: Sequence[Image]
+    categories: Sequence[Category]
+    image: np.ndarray
+    category: np.ndarray
+    boxes: np.ndarray
+    box_format: str
+    columns: Mapping[str, np.ndarray]
+    normalized: bool = False
+    from_coco: bool = False
+    undecoded: Sequence[Any] = ()
+    size_of: Callable[[str], tuple[float, float] | None] | None = field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        kind = "detections" if "scores" in self.columns else "targets"
+        return (
+            f"Annotations({self.source!r}: {len(self.image):,} {kind}, {len(self.images):,} images)"
+        )
+
+
+def factorize(values: Sequence[_Key]) -> tuple[list[_Key], np.ndarray]:
+    """The distinct values in order of appearance, and each value's index among them."""
+    index = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    return list(index), np.fromiter(map(index.__getitem__, values), np.int64, len(values))
+
+
+def id_key(value: Id) -> Id:
+    """The form in which ids are compared, so that 42, "42" and "000042" are one."""
+    is_number = isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 40
+    return int(value) if is_number else value
+
+
+def some(values: Iterable[object], most: int = 5) -> str:
+    """A few values, for a message."""
+    listed = list(values)
+    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(f"{value!r:.60}" for value in listed[:most]) + more

@@ -1,0 +1,5 @@
+import sys
+
+from torchmap.cli import main
+
+sys.exit(main())

@@ -1,0 +1,112 @@
+"""Which classes are taken for which."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from torchmap.analysis.pairing import Pairing, for_each_block
+from torchmap.analysis.verdicts import chosen_iou, confident
+from torchmap.backend import to_numpy
+from torchmap.engine.greedy import Contest, assign
+from torchmap.engine.lanes import HIGHEST_THRESHOLD
+from torchmap.evaluation import Evaluation
+from torchmap.primitives import argsort, descending, keep
+from torchmap.tables import Table
+
+
+@dataclass(frozen=True)
+class ConfusionMatrix:
+    """Rows are targets and columns are predictions; the last of each is the background.
+
+    Attributes:
+        cells: `(3, n)`: the row, column and count of each cell that is not 0.
+    """
+
+    iou: float
+    confidence: float | None
+    names: list[str] = field(repr=False)
+    cells: np.ndarray = field(repr=False)
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        return self.among(np.arange(len(self.names)))
+
+    def among(self, classes: np.ndarray) -> np.ndarray:
+        """The rows and columns at these indices."""
+        place = np.full(len(self.names), -1)
+        place[classes] = np.arange(len(classes))
+        row, column = place[self.cells[:2]]
+        shown = (row >= 0) & (column >= 0)
+        matrix = np.zeros((len(classes), len(classes)), np.int64)
+        matrix[row[shown], column[shown]] = self.cells[2, shown]
+        return matrix
+
+    def busiest(self, count: int) -> np.ndarray:
+        """The indices of up to `count` classes with the most targets, then the background's."""
+        targets = np.bincount(self.cells[0], self.cells[2], len(self.names))[:-1]
+        order = np.argsort(-targets, kind="stable")[:count]
+        return np.append(order[targets[order] > 0], len(self.names) - 1)
+
+    def table(self) -> Table:
+        """The cells that are not 0, from the largest down."""
+        row, column, count = self.cells[:, np.argsort(-self.cells[2], kind="stable")]
+        names = np.array(self.names, object)
+        return Table(target=names[row], predicted=names[column], count=count)
+
+
+def confusion_matrix(
+    result: Evaluation, confidence: float | None = None, iou: float | None = None
+) -> ConfusionMatrix:
+    """The confusion of the detections that score `confidence` or more; by default, of all.
+
+    The diagonal holds the true positives of the AP. The false positives then take the missed
+    targets of other classes, best score first, and what is left goes to the background.
+    """
+    result = result.by_class
+    threshold, classes = chosen_iou(result, iou), result.classes.numpy()
+    size = len(classes) + 1
+
+    def cells_of(pairing: Pairing) -> np.ndarray:
+        predicted, actual = pairing.labels
+        kept = confident(pairing.verdicts.scores, confidence)
+        false, missed = pairing.verdicts.false & kept, pairing.missed(confidence)
+        detection, target = _mistaken(pairing, false, missed, threshold)
+        false[detection], missed[target] = False, False
+
+        def index(labels: np.ndarray) -> np.ndarray:
+            return classes.searchsorted(np.sort(labels))  # sorted, since that is much faster
+
+        return np.concatenate(
+            [
+                index(keep(predicted, pairing.verdicts.hit & kept)) * (size + 1),
+                classes.searchsorted(actual[target]) * size
+                + classes.searchsorted(predicted[detection]),
+                index(keep(actual, missed)) * size + size - 1,
+                index(keep(predicted, false)) + (size - 1) * size,
+            ]
+        )
+
+    cell, count = np.unique(
+        np.concatenate(for_each_block(result, threshold, cells_of)), return_counts=True
+    )
+    cells = np.stack([cell // size, cell % size, count])
+    return ConfusionMatrix(threshold, confidence, [*result.class_names, "background"], cells)
+
+
+def _mistaken(
+    pairing: Pairing, false: np.ndarray, missed: np.ndarray, iou: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of a false positive and a missed target of another class."""
+    predicted, actual = pairing.labels
+    edges = pairing.edges_across_classes(false, missed, min(iou, HIGHEST_THRESHOLD))
+    edges = edges.take(np.flatnonzero(predicted[edges.detection] != actual[edges.target]))
+    image = to_numpy(pairing.block.targets.image_of_row())[edges.target]
+    best = descending(pairing.verdicts.scores[edges.detection])
+    order = argsort(image, best, edges.detection, descending(edges.overlap))
+    detection, target, _ = edges.take(order)
+    lane = np.ones_like(order)
+    won = assign(Contest(image[order], detection, target, lane, lane), by_detection=True)
+    return keep(detection, won), keep(target, won)

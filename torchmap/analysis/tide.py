@@ -1,0 +1,163 @@
+"""The AP lost to each kind of error, after TIDE (Bolya et al., ECCV 2020)."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from torchmap.analysis.pairing import Pairing, for_each_block
+from torchmap.analysis.verdicts import chosen_iou, options_at
+from torchmap.backend import CPU, in_parallel, to_numpy
+from torchmap.engine.ranking import Ranking, rank
+from torchmap.engine.tracing import Copies, trace
+from torchmap.errors import InputError
+from torchmap.evaluation import Evaluation
+from torchmap.primitives import argsort, descending, flag, is_first, keep, lengths, offsets
+from torchmap.protocols import Protocol
+from torchmap.structures import MatchOutcomes, Outcomes
+from torchmap.tables import Table
+
+
+class Kind(IntEnum):
+    NONE = 0
+    CLASS = 1
+    LOCALIZATION = 2
+    BOTH = 3
+    DUPLICATE = 4
+    BACKGROUND = 5
+
+
+class _Diagnosis(NamedTuple):
+    """By detection, then by target."""
+
+    kind: np.ndarray
+    hit: np.ndarray
+    mendable: np.ndarray  # the best claimant of a missed target: a hit, once its error is fixed
+    true_label: np.ndarray  # that target's label, or else its own
+    unfound: np.ndarray
+    missed: np.ndarray  # unfound, and no fix of a detection would find it
+
+
+class _Fix(NamedTuple):
+    """The rows that a fix removes. If it `mends`, those that can become hits do so instead."""
+
+    detections: np.ndarray
+    targets: np.ndarray
+    mends: bool = False
+
+
+def error_breakdown(
+    result: Evaluation, iou: float | None = None, background_iou: float = 0.1
+) -> Table:
+    """For each kind of error, its count and the mean AP at `iou` that fixing only it would gain.
+
+    A false positive is the first of these that applies. *Localization*: it overlaps a target of
+    its class by `background_iou` to `iou`. *Class*: one of another class by `iou`. *Duplicate*: one
+    of its class that was already found. *Background*: none by over `background_iou`. Else *both*.
+    A target is *missed* if it is neither found nor the aim of a class or localization error.
+    The last two rows fix all false positives, and all false negatives.
+    """
+    result = result.by_class
+    threshold = chosen_iou(result, iou)
+    if not 0 <= background_iou <= threshold:
+        raise InputError(
+            f"background_iou must be from 0 to the IoU of {threshold}; got {background_iou}."
+        )
+    rules = options_at(result, [threshold]).rules
+    blocks = for_each_block(
+        result,
+        threshold,
+        lambda p: (p.outcomes.map(to_numpy), _diagnose(p, threshold, background_iou)),
+    )
+    outcomes = Outcomes.concat([own for own, _ in blocks])
+    found = _Diagnosis(*map(np.concatenate, zip(*(diagnosis for _, diagnosis in blocks))))
+    ranking, false = rank(outcomes), found.kind > 0
+    no_detection, no_target = np.zeros_like(false), np.zeros_like(found.missed)
+
+    def ap_after(fix: _Fix) -> float:
+        mended = fix.detections & found.mendable & fix.mends
+        fixed = rank(_with_hits(outcomes, found, mended)) if mended.any() else ranking
+        return _mean_ap(fixed, rules, ~fix.detections | mended, ~fix.targets)
+
+    fixes = {kind.name.lower(): _Fix(found.kind == kind, no_target, True) for kind in Kind if kind}
+    fixes["missed"] = _Fix(no_detection, found.missed)
+    fixes["false positives"] = _Fix(false, no_target)
+    fixes["false negatives"] = _Fix(no_detection, found.unfound)
+    base, *fixed_aps = in_parallel(ap_after, [_Fix(no_detection, no_target), *fixes.values()], CPU)
+    return Table(
+        error=list(fixes),
+        count=np.array([fix.detections.sum() + fix.targets.sum() for fix in fixes.values()]),
+        ap_gain=np.maximum(np.array(fixed_aps) - base, 0),
+    )
+
+
+def _diagnose(pairing: Pairing, iou: float, background_iou: float) -> _Diagnosis:
+    (predicted, actual), false, unfound = pairing.labels, pairing.verdicts.false, pairing.missed()
+    edges = pairing.edges_across_classes(false, pairing.required, background_iou)
+    same = predicted[edges.detection] == actual[edges.target]
+
+    def closest(among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each detection's highest overlap on these edges, or -1, and the first such target."""
+        detection, target, overlap = edges.take(np.flatnonzero(among))
+        best, aim = np.full(len(false), -1.0), np.full(len(false), len(actual))
+        np.maximum.at(best, detection, overlap)
+        top = np.flatnonzero(overlap == best[detection])
+        np.minimum.at(aim, detection[top], target[top])
+        return best, aim
+
+    (own, own_aim), (other, other_aim) = closest(same), closest(~same)
+    on_found = flag(
+        keep(edges.detection, same & (edges.overlap >= iou) & ~unfound[edges.target]), len(false)
+    )
+    tests = {
+        Kind.NONE: ~false,
+        Kind.LOCALIZATION: (own >= 0) & (own <= iou),
+        Kind.CLASS: other >= iou,
+        Kind.DUPLICATE: on_found,
+        Kind.BACKGROUND: np.maximum(own, other) <= background_iou,
+    }
+    kind = np.select(list(tests.values()), [np.int8(k) for k in tests], np.int8(Kind.BOTH))
+
+    claimant = np.flatnonzero((kind == Kind.LOCALIZATION) | (kind == Kind.CLASS))
+    aim = np.where(kind[claimant] == Kind.CLASS, other_aim[claimant], own_aim[claimant])
+    claimant, aim = claimant[unfound[aim]], aim[unfound[aim]]
+    order = argsort(aim, descending(pairing.verdicts.scores[claimant]))
+    best = keep(order, is_first(aim[order]))
+    true_label = predicted.copy()
+    true_label[claimant[best]] = actual[aim[best]]
+    mendable, missed = flag(claimant[best], len(false)), unfound & ~flag(aim, len(actual))
+    return _Diagnosis(kind, pairing.verdicts.hit, mendable, true_label, unfound, missed)
+
+
+def _with_hits(outcomes: Outcomes, found: _Diagnosis, mended: np.ndarray) -> Outcomes:
+    """The outcomes with the `mended` detections as true positives of their target's class."""
+    detections, hit = outcomes.detections, found.hit | mended
+    counted = (found.hit | (found.kind > 0)).astype(np.uint8)
+    labels = np.where(mended, found.true_label, detections.labels)
+    ones = np.ones((hit.sum(), 1, 1), np.int64)
+    return replace(
+        outcomes,
+        detections=replace(detections, labels=labels, matched=hit, counted=counted),
+        matches=MatchOutcomes(lengths(offsets(hit)[detections.starts()]), ones, ones * 0),
+    )
+
+
+def _mean_ap(
+    ranking: Ranking, rules: Protocol, detections: np.ndarray, targets: np.ndarray
+) -> float:
+    """The mean AP of the flagged rows.
+
+    As in tidecv, a class that this leaves without targets has an AP of 0 if it has detections.
+    """
+    copies = Copies(detections[ranking.order].astype(np.int32), targets.astype(np.int64))
+    (curves,) = trace(ranking, rules, range(1), copies=copies)
+    ap = curves.average_precision(rules.interpolation, rules.recall_thresholds).ravel()
+    if not targets.all():
+        had_targets = flag(keep(ranking.target_class, ranking.outcomes.targets.counted), len(ap))
+        has_detections = lengths(offsets(ranking.counted)[ranking.starts]) > 0
+        ap[np.isnan(ap) & had_targets & has_detections] = 0
+    return math.nan if np.isnan(ap).all() else float(np.nanmean(ap))

@@ -1,0 +1,177 @@
+"""How much a number would move on another sample of images: the bootstrap."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from torchmap import summary
+from torchmap.backend import beside, in_parallel, take, to_numpy
+from torchmap.engine.tracing import Copies
+from torchmap.errors import InputError
+from torchmap.evaluation import Evaluation
+from torchmap.options import one_of
+from torchmap.primitives import lengths, offsets
+from torchmap.structures import ImageId
+from torchmap.tables import Table
+
+_DRAWN_AT_ONCE = 32
+
+
+def resampled(result: Evaluation, copies: Sequence[int] | np.ndarray) -> dict[str, float]:
+    """The summary if each image counted `copies[i]` times, without matching again."""
+    times = np.asarray(copies)
+    if (
+        times.shape != (len(result.image_ids),)
+        or times.dtype.kind not in "iub"
+        or (times < 0).any()
+    ):
+        raise InputError(
+            f"copies needs a whole number from 0 up for each of {len(result.image_ids)} images."
+        )
+    keys = list(result.scalars())
+    return dict(zip(keys, _scorer(result, keys)(times)))
+
+
+def bootstrap(
+    result: Evaluation,
+    samples: int = 200,
+    *,
+    level: float = 0.95,
+    seed: int = 0,
+    metrics: Sequence[str] | None = None,
+) -> Table:
+    """Percentile intervals for the summary, from samples of the images with replacement.
+
+    Args:
+        level: The share of the samples that each interval holds.
+        metrics: Keys of `scalars()`; by default all. Leaving out the sizes saves half the time.
+    """
+    keys, images = _keys(result, metrics), len(result.image_ids)
+    draws = _draw(_scorer(result, keys), images, samples, level, seed, result)
+    return Table(metric=keys, value=_values(result, keys), **_interval(draws, level))
+
+
+def compare(
+    a: Evaluation,
+    b: Evaluation,
+    samples: int = 200,
+    *,
+    level: float = 0.95,
+    seed: int = 0,
+    metrics: Sequence[str] | None = None,
+) -> Table:
+    """The differences `b - a`, with intervals from scoring both on the same samples of images.
+
+    A gain is real, at this level, if its interval does not hold 0. `b_wins` is the share of the
+    samples in which `b` is ahead. The other arguments are those of `bootstrap`.
+    """
+    if a.rules != b.rules or a.view != b.view:
+        raise InputError(
+            "The two evaluations follow different rules. Score both with the same options."
+        )
+    keys = _keys(a, metrics)
+    place = {image_id: i for i, image_id in enumerate(dict.fromkeys([*a.image_ids, *b.image_ids]))}
+    _check_same_targets(a, b)
+    (score_a, images_a), (score_b, images_b) = (
+        (_scorer(side, keys), np.array([place[i] for i in side.image_ids], np.int64))
+        for side in (a, b)
+    )
+
+    def both(copies: np.ndarray) -> list[float]:
+        return score_a(copies[images_a]) + score_b(copies[images_b])
+
+    draws_a, draws_b = np.split(_draw(both, len(place), samples, level, seed, a), 2, axis=1)
+    first, second, gains = _values(a, keys), _values(b, keys), draws_b - draws_a
+    with np.errstate(invalid="ignore"):
+        wins = (gains > 0).sum(0) / (~np.isnan(gains)).sum(0)
+    return Table(
+        metric=keys,
+        a=first,
+        b=second,
+        difference=second - first,
+        **_interval(gains, level),
+        b_wins=wins,
+    )
+
+
+def _keys(result: Evaluation, metrics: Sequence[str] | None) -> list[str]:
+    known = [figure.key for figure in summary.figures(result.rules, result.view.iou_type)]
+    return known if metrics is None else [one_of("metrics", key, known) for key in metrics]
+
+
+def _values(result: Evaluation, keys: list[str]) -> np.ndarray:
+    scalars = result.scalars()
+    return _undefined_as_nan([scalars[key] for key in keys])
+
+
+def _undefined_as_nan(values: Sequence[float] | Sequence[list[float]]) -> np.ndarray:
+    array = np.array(values, np.float64)
+    return np.where(array == summary.UNDEFINED, np.nan, array)
+
+
+def _scorer(result: Evaluation, keys: list[str]) -> Callable[[np.ndarray], list[float]]:
+    """A function from each image's number of copies to the value of each key."""
+    ranking, rules = result.ranking, result.rules
+    figures = [f for f in summary.figures(rules, result.view.iou_type) if f.key in keys]
+    ranges = min(result.known_ranges, 1 + max((f.size_range for f in figures), default=0))
+    image = take(ranking.outcomes.detections.image_of_row(), ranking.order)
+    target_image = ranking.outcomes.targets.image_of_row()
+
+    def score(copies: np.ndarray) -> list[float]:
+        times = beside(image, copies.astype(np.int32))
+        weights = Copies(take(times, image), take(times, target_image))
+        scalars = result.summarize(summary.averages(ranking, rules, ranges, weights))
+        return [scalars[key] for key in keys]
+
+    return score
+
+
+def _draw(
+    score: Callable[[np.ndarray], list[float]],
+    images: int,
+    samples: int,
+    level: float,
+    seed: int,
+    result: Evaluation,
+) -> np.ndarray:
+    if samples < 2 or not 0 < level < 1:
+        raise InputError(
+            f"The bootstrap needs samples >= 2 and 0 < level < 1; got {samples} and {level}."
+        )
+    device = result.ranking.outcomes.device
+    groups = (in_parallel(score, group, device) for group in _samples(images, samples, seed))
+    return _undefined_as_nan([values for group in groups for values in group])
+
+
+def _samples(images: int, samples: int, seed: int) -> Iterator[list[np.ndarray]]:
+    rng = np.random.default_rng(seed)
+    for start in range(0, samples, _DRAWN_AT_ONCE):
+        drawn = (
+            rng.integers(max(images, 1), size=images)
+            for _ in range(min(_DRAWN_AT_ONCE, samples - start))
+        )
+        yield [np.bincount(picks, minlength=images) for picks in drawn]
+
+
+def _interval(draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
+    """Samples in which a number is undefined say nothing about it."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        low, high = np.nanquantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    return {"low": low, "high": high}
+
+
+def _check_same_targets(a: Evaluation, b: Evaluation) -> None:
+    def targets_by_image(result: Evaluation) -> dict[ImageId, tuple[int, int]]:
+        targets = result.ranking.outcomes.targets
+        label_sums = lengths(offsets(to_numpy(targets.labels))[targets.starts()])
+        facts = zip(result.image_ids, targets.counts.tolist(), label_sums.tolist())
+        return {image_id: (count, labels) for image_id, count, labels in facts if count}
+
+    if differing := targets_by_image(a).items() ^ targets_by_image(b).items():
+        raise InputError(
+            f"A paired comparison needs the same images and targets on both sides, but image "
+            f"{min((image_id for image_id, _ in differing), key=str)!r} differs."
+        )

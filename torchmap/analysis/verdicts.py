@@ -1,0 +1,99 @@
+"""What each detection counts as at one IoU threshold, read from the compact outcomes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from torchmap.backend import to_numpy
+from torchmap.engine.lanes import lanes_of
+from torchmap.errors import InputError
+from torchmap.evaluation import Evaluation
+from torchmap.options import Options, fractions
+from torchmap.primitives import unsort
+from torchmap.protocols import Protocol
+from torchmap.structures import Outcomes
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Columns for the detections, in their order. One that is neither hit nor false is ignored."""
+
+    iou: float
+    scores: np.ndarray
+    hit: np.ndarray
+    false: np.ndarray
+
+
+def chosen_iou(result: Evaluation, iou: float | None) -> float:
+    """The threshold that `iou` stands for: the result's own, where it has one that close."""
+    rules = result.rules
+    (wanted,) = fractions("iou", [0.5 if iou is None else iou])
+    if (index := rules.threshold_index(wanted)) is not None:
+        return rules.iou_thresholds[index]
+    return min(rules.iou_thresholds) if iou is None else wanted
+
+
+def options_at(result: Evaluation, ious: Sequence[float]) -> Options:
+    """The result's options with these thresholds, all sizes together, and its largest cap."""
+    caps = result.rules.max_detections[-1:]
+    rules = replace(result.rules, iou_thresholds=tuple(ious), area_ranges=(), max_detections=caps)
+    return replace(result.options, rules=rules)
+
+
+def having(result: Evaluation, ious: Sequence[float]) -> Evaluation:
+    """`result` if it has these thresholds; otherwise the engine matches its inputs at them."""
+    if all(result.rules.threshold_index(iou) is not None for iou in ious):
+        return result
+    return replace(result, options=options_at(result, ious), outcomes={})
+
+
+def verdicts(result: Evaluation, iou: float | None) -> Verdicts:
+    iou = chosen_iou(result, iou)
+    result = having(result, [iou])
+    return read_verdicts(result.ranking.outcomes, result.rules, iou)
+
+
+def read_verdicts(outcomes: Outcomes, rules: Protocol, iou: float) -> Verdicts:
+    word, bit = divmod(rules.threshold_index(iou) or 0, lanes_of(rules).width)
+    found, matches = outcomes.detections, outcomes.matches
+    rows = np.flatnonzero(to_numpy(found.matched))
+    hit, excused = (
+        rows[to_numpy((bits[:, -1, word] & (1 << bit)) != 0)]
+        for bits in (matches.hit, matches.excused)
+    )
+    is_hit, is_false = np.zeros(len(found), bool), to_numpy((found.counted & 1) != 0)
+    is_hit[hit], is_false[hit], is_false[excused] = True, False, False
+    return Verdicts(iou, to_numpy(found.scores), is_hit, is_false)
+
+
+def confident(scores: np.ndarray, confidence: float | None) -> np.ndarray:
+    """Whether each score is at least `confidence`, compared in the scores' own precision."""
+    if confidence is not None and math.isnan(confidence):
+        raise InputError("confidence must be a number; got NaN.")
+    return scores >= (-math.inf if confidence is None else float(confidence))
+
+
+def class_index(result: Evaluation, label: int | str) -> int:
+    """The place of a class among `result.classes`, given its label or its name."""
+    choices: list[int | str] = (
+        list(result.class_names) if isinstance(label, str) else result.classes.tolist()
+    )
+    if label not in choices:
+        raise InputError(f"There is no class {label!r}. The classes begin {choices[:8]}.")
+    return choices.index(label)
+
+
+def class_of_rows(result: Evaluation) -> np.ndarray:
+    """Each detection's place among `result.classes`."""
+    ranking = result.ranking
+    return to_numpy(unsort(ranking.class_at_position(), ranking.order))
+
+
+def ratio(part: np.ndarray | int, whole: np.ndarray | int) -> np.ndarray:
+    """NaN where there is nothing to divide by."""
+    with np.errstate(invalid="ignore"):
+        return np.true_divide(part, whole)

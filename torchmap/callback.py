@@ -1,0 +1,247 @@
+"""Log mAP from a Lightning `Trainer`. This is the only module that imports Lightning."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import lightning.pytorch
+import pytorch_lightning
+import torch
+
+from torchmap.backend import with_float64
+from torchmap.distributed import is_distributed
+from torchmap.errors import InputError
+from torchmap.evaluation import Evaluation
+from torchmap.inputs import Images, read_batch
+from torchmap.options import Options, parse_options
+from torchmap.pipeline import Ranks, score
+from torchmap.shards import dataset_size, shard_of
+from torchmap.state import State
+from torchmap.steps import preds_and_target, refuse_rounded_targets
+from torchmap.summary import UNDEFINED
+
+_STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
+
+
+class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning.Callback):  # type: ignore[misc]
+    """Scores validation and test, and logs `val_map`, `val_map_50` and the rest.
+
+    A step returns `{"preds": ..., "target": ...}`, a `(preds, target)` pair, or a list of
+    predictions while the batch is `(images, targets)`. Undefined values are not logged.
+
+    Args:
+        train: Also score training: `True` for each epoch, or a number of batches for a window.
+        extract: For any other step output: takes `(outputs, batch)`, returns `(preds, target)`.
+        name: Goes into the keys, as in `val_<name>_map`, to tell two callbacks apart.
+        log_figures: Send the plots to TensorBoard after each validation and test.
+        gather_inputs: Under several ranks, also gather what the report and analyses need.
+        process_group: The ranks to combine. The default is all.
+        options: Those of `MeanAveragePrecision`. `class_metrics=True` logs `val_ap_<class>`.
+
+    Attributes:
+        evaluation: The last validation or test result.
+        evaluations: The last result under each prefix of the keys, such as "val" or "test_1".
+    """
+
+    def __init__(
+        self,
+        *,
+        train: bool | int = False,
+        extract: Callable[[Any, Any], tuple[Images, Images]] | None = None,
+        name: str = "",
+        log_figures: bool = False,
+        gather_inputs: bool = False,
+        process_group: Any = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(train, int) or train < 0:
+            raise InputError(f"train must be True, False or a number of batches; got {train!r}.")
+        if log_figures:
+            import torchmap.plots  # noqa: F401  (fail now, and not after an epoch, if it cannot load)
+        self.options = parse_options(**options)
+        self.train, self.extract, self.name = train, extract, name
+        self.log_figures, self.process_group = log_figures, process_group
+        self.gather_inputs = gather_inputs or log_figures
+        self.evaluation: Evaluation | None = None
+        self.evaluations: dict[str, Evaluation] = {}
+        self._streams: dict[str, dict[int, _Stream]] = {stage: {} for stage in _STEPS}
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self._streams["train"] = {}
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        self._streams["val"] = {}
+
+    def on_test_start(self, trainer: Any, pl_module: Any) -> None:
+        self._streams["test"] = {}
+
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if self.train:
+            self._add("train", 0, trainer, outputs, batch)
+            if self.train is not True and (batch_idx + 1) % self.train == 0:
+                self._log_window(trainer, pl_module)
+
+    def on_validation_batch_end(
+        self,
+        trainer: Any,
+        pl_module: Any,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        self._add("val", dataloader_idx, trainer, outputs, batch)
+
+    def on_test_batch_end(
+        self,
+        trainer: Any,
+        pl_module: Any,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        self._add("test", dataloader_idx, trainer, outputs, batch)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if self.train is True:
+            self._log_epoch("train", trainer, pl_module)
+        elif self.train:
+            self._log_window(trainer, pl_module)
+        self._streams["train"] = {}
+
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._log_epoch("val", trainer, pl_module)
+
+    def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._log_epoch("test", trainer, pl_module)
+
+    def _stream(self, stage: str, index: int, trainer: Any) -> _Stream:
+        streams = self._streams[stage]
+        if index not in streams:
+            loader = _loaders(trainer, stage)[index] if is_distributed(self.process_group) else None
+            streams[index] = _Stream(self.options, loader)
+        return streams[index]
+
+    def _add(self, stage: str, index: int, trainer: Any, outputs: Any, batch: Any) -> None:
+        if self.extract is None:
+            preds, target = preds_and_target(outputs, batch, _STEPS[stage])
+        else:
+            preds, target = self.extract(outputs, batch)
+        self._stream(stage, index, trainer).add(preds, target, trainer.precision)
+
+    def _evaluate(self, stage: str, index: int, trainer: Any, pl_module: Any) -> Evaluation:
+        stream = self._stream(stage, index, trainer)
+        state, positions = stream.drain()
+        if not is_distributed(self.process_group):
+            return score(state)
+        device, gather = with_float64(pl_module.device), self.gather_inputs and stage != "train"
+        return score(
+            state, Ranks(self.process_group, device, gather, positions, stream.dataset_size)
+        )
+
+    def _log_epoch(self, stage: str, trainer: Any, pl_module: Any) -> None:
+        count = len(_loaders(trainer, stage))
+        for index in range(count):
+            result = self._evaluate(stage, index, trainer, pl_module)
+            if trainer.sanity_checking:  # scored all the same, so that errors show early
+                continue
+            prefix = stage if count == 1 else f"{stage}_{index}"
+            self.evaluations[prefix] = result
+            _log(pl_module, self._values(result, prefix), on_step=False, on_epoch=True)
+            if stage != "train":
+                self.evaluation = result
+                if self.log_figures and trainer.is_global_zero:
+                    _log_figures(result, "_".join(filter(None, (prefix, self.name))), trainer)
+        self._streams[stage] = {}
+
+    def _log_window(self, trainer: Any, pl_module: Any) -> None:
+        result = self._evaluate("train", 0, trainer, pl_module)
+        if result.image_ids:
+            self.evaluations["train"] = result
+            values = self._values(result, "train")
+            trainer.callback_metrics.update(
+                {k: torch.tensor(v, dtype=torch.float32) for k, v in values.items()}
+            )
+            for logger in trainer.loggers:  # `log()` would reach them only every log_every_n_steps
+                logger.log_metrics(values, step=trainer.global_step)
+
+    def _values(self, result: Evaluation, prefix: str) -> dict[str, float]:
+        values = {key: value for key, value in result.scalars().items() if value != UNDEFINED}
+        for kind, part in result.parts.items() if self.options.class_metrics else ():
+            table = part.per_class()
+            names = [re.sub(r"[^\w.-]+", "_", name) for name in table["name"]]  # "/" makes folders
+            uses = Counter(names)
+            for label, name, ap in zip(table["label"], names, table["ap"].tolist()):
+                if not math.isnan(ap):
+                    values[f"{kind}ap_{name}" + (f"_{label}" if uses[name] > 1 else "")] = ap
+        return {"_".join(filter(None, (prefix, self.name, key))): v for key, v in values.items()}
+
+
+class _Stream:
+    """The batches of one data loader in one epoch, less the sampler's padding."""
+
+    def __init__(self, options: Options, loader: Any) -> None:
+        self.state = State(options)
+        self.positions: list[int] = []
+        self.shard, self.dataset_size = shard_of(loader), dataset_size(loader)
+
+    def add(self, preds: Images, target: Images, precision: str) -> None:
+        batch, ids = read_batch(preds, target, self.state.options)
+        refuse_rounded_targets(target, precision)
+        real = None if self.shard is None else self.shard.advance(len(ids))
+        if real is None:
+            self.shard = None
+        else:
+            self.positions += real
+            if len(real) < len(ids):
+                batch, ids = batch.of_images(slice(0, len(real))), ids[: len(real)]
+        self.state.add(batch, ids)
+
+    def drain(self) -> tuple[State, list[int] | None]:
+        """What has been added since the last call, and its positions if they are known."""
+        result = self.state, None if self.shard is None else self.positions
+        self.state, self.positions = State(self.state.options), []
+        return result
+
+
+def _loaders(trainer: Any, stage: str) -> list[Any]:
+    """One loader for each `dataloader_idx`; `None` where a batch combines several."""
+    # `trainer.val_dataloaders` would give those of an earlier fit() during validate().
+    combined = (trainer.fit_loop if stage == "train" else trainer._evaluation_loop)._combined_loader
+    loaders = combined.flattened
+    return loaders if len(loaders) == 1 or combined._mode == "sequential" else [None]
+
+
+def _log(pl_module: Any, values: dict[str, float], **when: bool) -> None:
+    # All ranks hold the same values. Averaging them would change the last bit.
+    for key, value in values.items():
+        pl_module.log(
+            key,
+            value,
+            **when,
+            batch_size=1,
+            add_dataloader_idx=False,
+            sync_dist=True,
+            reduce_fx="max",
+        )
+
+
+def _log_figures(result: Evaluation, prefix: str, trainer: Any) -> None:
+    from torchmap import plots
+
+    boards = [
+        logger.experiment
+        for logger in trainer.loggers
+        if type(logger).__name__ == "TensorBoardLogger"
+    ]
+    for kind, part in result.parts.items() if boards else ():
+        for name, figure in plots.all_figures(part).items():
+            for board in boards:
+                board.add_figure(f"{prefix}/{kind}{name}", figure, trainer.global_step)

@@ -1,0 +1,84 @@
+"""Decode the masks and keypoints of a COCO file, when they are what is scored."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from torchmap.errors import InputError
+from torchmap.inputs.masks import ImageMasks, one_size
+from torchmap.io.annotations import Annotations, Image
+from torchmap.io.coco import describe_row
+
+_FARTHEST = 1 << 20  # a polygon's outline is traced pixel by pixel, however far it strays
+
+
+class _Rle(Struct, gc=False):
+    size: tuple[int, int]
+    counts: str | list[int]
+
+
+def _decode(annotations: Annotations, rows: np.ndarray, key: str, kind: Any) -> list[Any]:
+    if not annotations.from_coco:
+        raise InputError(f"{annotations.source} holds only boxes; {key!r} needs a COCO JSON file.")
+    decode, values = msgspec.json.Decoder(kind, strict=False).decode, []
+    for row in rows.tolist():
+        try:
+            values.append(decode(getattr(annotations.undecoded[row], key)))
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            where = describe_row(annotations.source, annotations.undecoded, row)
+            raise InputError(f"{where} has no valid {key!r}: {error}. Check --iou-type.") from None
+    return values
+
+
+def keypoints(annotations: Annotations, rows: np.ndarray, count: int) -> np.ndarray:
+    """The `(rows, count, 3)` keypoints."""
+    values = _decode(annotations, rows, "keypoints", list[float])
+    for row, value in zip(rows.tolist(), values):
+        if len(value) != 3 * count:
+            raise InputError(
+                f"{describe_row(annotations.source, annotations.undecoded, row)} has {len(value)} "
+                f"numbers in 'keypoints', not 3 x {count}. Other skeletons need their own sigmas "
+                "(--sigmas, or keypoint_sigmas)."
+            )
+    return np.array(values, np.float64).reshape(len(values), count, 3)
+
+
+def masks(
+    annotations: Annotations, rows: np.ndarray, starts: np.ndarray, images: Sequence[Image]
+) -> list[ImageMasks]:
+    """The masks of each image, whose rows begin at `starts`."""
+    values = _decode(annotations, rows, "segmentation", _Rle | list[list[float]])
+    result = []
+    for image, (start, stop) in zip(images, pairwise(starts.tolist())):
+        name = f"{annotations.source}, image_id {image.id!r}"
+        encoded = [v if type(v) is _Rle else _drawn(v, image, name) for v in values[start:stop]]
+        size = one_size({mask.size for mask in encoded}, name)
+        result.append(ImageMasks(name, size, [mask.counts for mask in encoded]))
+    return result
+
+
+def _drawn(polygons: list[list[float]], image: Image, name: str) -> _Rle:
+    try:
+        from pycocotools import mask as drawing
+    except ImportError:
+        raise InputError(
+            f"{name}: drawing polygons needs pycocotools, which the `polygons` extra installs."
+        ) from None
+    if image.size is None or not 1 <= min(image.size) <= image.size[0] * image.size[1] < 2**32:
+        raise InputError(
+            f"{name}: polygons need the image's 'width' and 'height', under 2^32 pixels."
+        )
+    width, height = map(int, image.size)
+    outlines = [points for points in polygons if len(points) >= 6]  # fewer enclose nothing
+    if not all(-_FARTHEST < min(points) <= max(points) < _FARTHEST for points in outlines):
+        raise InputError(f"{name}: a polygon has a coordinate beyond the limit of {_FARTHEST:,}.")
+    if not outlines:
+        return _Rle((height, width), [height * width])
+    merged = drawing.merge(drawing.frPyObjects(outlines, height, width))
+    return _Rle((height, width), merged["counts"].decode())

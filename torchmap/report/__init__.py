@@ -1,0 +1,73 @@
+"""One HTML file that works offline. Python computes every value; the page looks up and draws."""
+
+from __future__ import annotations
+
+from importlib import resources
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from torchmap import analysis
+from torchmap.evaluation import Evaluation
+from torchmap.io.files import ImageFolder
+from torchmap.report.explorer import explorer
+from torchmap.report.pictures import pictures
+from torchmap.summary import describe_ious
+from torchmap.tables import Table
+
+_SAMPLES = 100
+_WORST_IMAGES = 12
+_CONFUSED_CLASSES = 15
+
+
+def write_report(
+    result: Evaluation, path: str | PathLike[str], images: str | PathLike[str] | None
+) -> None:
+    folder = None if images is None else ImageFolder(Path(images))
+    data = msgspec.json.encode(_content(result, folder)).decode().replace("<", "\\u003c")
+    page, style, script = (
+        resources.files(__name__).joinpath(f"page.{kind}").read_text("utf-8")
+        for kind in ("html", "css", "js")
+    )
+    page = page.replace("/*style*/", style).replace("/*script*/", script).replace("/*data*/", data)
+    Path(path).write_text(page, encoding="utf-8")
+
+
+def _content(result: Evaluation, folder: ImageFolder | None) -> dict[str, Any]:
+    errors = analysis.error_breakdown(result)  # first, since it fails if the inputs are elsewhere
+    best = analysis.best_f1(result)
+    confusion = analysis.confusion_matrix(result, best.confidence)
+    shown = confusion.busiest(_CONFUSED_CLASSES)
+    cells = confusion.table()
+    cells = cells.where(cells["target"] != cells["predicted"])
+    worst = analysis.worst_images(result, _WORST_IMAGES, best.confidence)
+    worst["image_id"] = list(map(str, worst["image_id"]))  # JavaScript would round large ids
+    classes = Table(
+        result.per_class() | analysis.operating_point(result.by_class, best.confidence).per_class
+    )
+    del classes["label"]
+    headline = [key for key in ("map", "map_50", "map_75") if result.scalars().get(key, -1) >= 0]
+    return {
+        "rules": result.describe_rules(),
+        "size": result.describe_data(),
+        "intervals": analysis.bootstrap(result, _SAMPLES, metrics=headline).records()
+        if headline
+        else [],
+        "samples": _SAMPLES,
+        "summary": result.summary_table().records(),
+        "best": {"confidence": best.confidence, "iou": describe_ious([best.iou]), "f1": best.f1},
+        "classes": classes.where((classes["targets"] > 0) | (classes["fp"] > 0)).records(),
+        "errors": errors.records(),
+        "confusion": {
+            "names": [confusion.names[i] for i in shown],
+            "counts": confusion.among(shown).tolist(),
+        },
+        "confusions": cells.records(_CONFUSED_CLASSES),
+        "worst": worst.records(),
+        "pictures": []
+        if folder is None
+        else pictures(result, folder, best.confidence, _WORST_IMAGES),
+        "explorer": explorer(result),
+    }

@@ -1,0 +1,151 @@
+"""Every value that the report's sliders can show, for each IoU, class and confidence.
+
+Entry 0 of each class axis stands for all classes: its AP is their mean, and the rest is pooled.
+"""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from typing import Any
+
+import numpy as np
+
+from torchmap.analysis.operating import OUTCOMES, rates
+from torchmap.analysis.verdicts import Verdicts, class_of_rows, having, verdicts
+from torchmap.backend import beside, in_parallel, to_numpy
+from torchmap.engine.curves import Curves
+from torchmap.engine.tracing import trace
+from torchmap.evaluation import Evaluation
+from torchmap.primitives import argsort, descending, keep, offsets
+from torchmap.protocols import COCO, grid
+
+_STEPS = 101  # of the confidence slider
+_MOST_THRESHOLDS = 20
+_ROWS, _ROWS_OF_A_CLASS = 30_000, (20, 500)  # of the ranked table: in all, and least and most
+_UNIT, _UNDEFINED = 10_000, 65_535  # a rate is stored in 16 bits, to the four decimals shown
+_RECALLS = {"continuous": (), "11-point": grid(0, 1, 11), "101-point": grid(0, 1, 101)}
+
+
+def explorer(result: Evaluation) -> dict[str, Any]:
+    ious = _thresholds(result)
+    result = having(result, ious)
+    ranking, present = result.ranking, np.flatnonzero(result.target_counts)
+    targets = np.append(result.target_counts.sum(), result.target_counts[present])
+    scores = to_numpy(ranking.outcomes.detections.scores)
+    confidences = _confidences(scores)
+    cuts = confidences.astype(scores.dtype)
+    pooled, classes = argsort(descending(scores)), class_of_rows(result)
+    step = np.empty_like(pooled)  # the highest confidence that each detection reaches
+    step[pooled[::-1]] = cuts.searchsorted(scores[pooled[::-1]], "right") - 1
+    cell = classes * _STEPS + step
+    tables = _table_rows(result, pooled, present)
+    rows, starts = np.concatenate(tables), offsets(np.array([len(table) for table in tables]))
+    table_of_row = np.arange(len(tables)).repeat(np.diff(starts))
+
+    def at(iou: float) -> dict[str, np.ndarray]:
+        found = verdicts(result, iou)
+        counts, running = [], []
+        for flags in (found.hit, found.false):
+            table = np.bincount(keep(cell, flags), minlength=len(result.classes) * _STEPS).reshape(
+                -1, _STEPS
+            )
+            counts.append(np.vstack([table.sum(0), table[present]])[:, ::-1].cumsum(1)[:, ::-1])
+            sums = offsets(flags[rows])
+            running.append(sums[1:] - sums[starts[table_of_row]])
+        so_far = rates(running[0], running[1], targets[table_of_row])
+        return rates(counts[0], counts[1], targets[:, None]) | {
+            "pooled_curve": _pooled_curve(found, pooled, targets[0]),
+            "row_outcome": found.hit[rows] + 2 * found.false[rows],
+            "row_precision": so_far["precision"],
+            "row_recall": so_far["recall"],
+        }
+
+    by_iou = in_parallel(at, ious, ranking.outcomes.device)
+    arrays = {key: np.stack([values[key] for values in by_iou]) for key in by_iou[0]}
+    curves, aps = _curves_and_aps(result, ious, cuts, present)
+    arrays |= aps | {"curve": np.concatenate([arrays.pop("pooled_curve")[:, None], curves], 1)}
+    images, image_of_row = np.unique(
+        to_numpy(ranking.outcomes.detections.image_of_row())[rows], return_inverse=True
+    )
+    arrays |= {"row_image": image_of_row, "row_class": classes[rows], "row_step": step[rows]}
+    names = result.image_files or result.image_ids
+    return {
+        "ious": ious,
+        "confidences": confidences.tolist(),
+        "choices": ["all classes", *(result.class_names[index] for index in present)],
+        "classNames": result.class_names,
+        "imageNames": [str(names[index]) for index in images],
+        "outcomes": OUTCOMES,
+        "rowStarts": starts.tolist(),
+        "rowScores": np.round(scores[rows].astype(np.float64), 4).tolist(),
+        "unit": _UNIT,
+        "arrays": {name: _packed(values) for name, values in arrays.items()},
+    }
+
+
+def _thresholds(result: Evaluation) -> list[float]:
+    """The result's own, with COCO's if they are too few for a slider."""
+    own = sorted(set(result.rules.iou_thresholds))
+    if len(own) < 5:
+        return sorted(
+            own + [t for t in COCO.iou_thresholds if result.rules.threshold_index(t) is None]
+        )
+    return own[:: -(-len(own) // _MOST_THRESHOLDS)]
+
+
+def _confidences(scores: np.ndarray) -> np.ndarray:
+    """Hundredths for probabilities, and percentiles for other scores."""
+    if not len(scores) or 0 <= scores.min() <= scores.max() <= 1:
+        return np.arange(_STEPS) / (_STEPS - 1)
+    return np.quantile(scores, np.linspace(0, 1, _STEPS), method="lower").astype(np.float64)
+
+
+def _table_rows(result: Evaluation, pooled: np.ndarray, present: np.ndarray) -> list[np.ndarray]:
+    """The first rows of the ranking of all classes, and of each."""
+    order, starts = to_numpy(result.ranking.order), to_numpy(result.ranking.starts)
+    count = int(np.clip(_ROWS // (len(present) + 1), *_ROWS_OF_A_CLASS))
+    return [
+        pooled[: _ROWS_OF_A_CLASS[1]],
+        *(order[starts[k] : starts[k + 1]][:count] for k in present),
+    ]
+
+
+def _pooled_curve(found: Verdicts, pooled: np.ndarray, targets: int) -> np.ndarray:
+    """The envelope at 101 recalls, of all classes ranked as one."""
+    hits = np.flatnonzero(found.hit[pooled])
+    false = offsets(found.false[pooled], "int32")[hits]
+    curve = Curves(1, np.array([[targets]]), np.array([0, len(hits)]), hits * 0, false, hits)
+    return curve.at_recalls(curve.envelope, _RECALLS["101-point"]).ravel()
+
+
+def _curves_and_aps(
+    result: Evaluation, ious: list[float], cuts: np.ndarray, present: np.ndarray
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """`(ious, classes, recalls)` envelopes, and `(ious, 1 + classes, cuts)` for each kind of AP."""
+    ranking, chosen = result.ranking, np.array([result.rules.threshold_index(iou) for iou in ious])
+    words = trace(ranking, result.rules, range(1))
+    scores = to_numpy(ranking.of_matches(ranking.outcomes.detections.scores))
+
+    def shown(parts: list[Any]) -> np.ndarray:
+        return np.concatenate([to_numpy(part) for part in parts])[chosen, 0][:, present]
+
+    def aps_from(cut: float) -> list[np.ndarray]:
+        kept = [curves.cut(beside(curves.curve, scores >= cut)) for curves in words]
+        return [shown([c.average_precision(*kind) for c in kept]) for kind in _RECALLS.items()]
+
+    aps = np.stack(in_parallel(aps_from, list(cuts), ranking.outcomes.device), -1)
+    means = (
+        aps.mean(2, keepdims=True) if len(present) else np.full((*aps.shape[:2], 1, _STEPS), np.nan)
+    )
+    envelopes = shown([c.at_recalls(c.envelope, _RECALLS["101-point"]) for c in words])
+    return envelopes, dict(zip(_RECALLS, np.concatenate([means, aps], 2)))
+
+
+def _packed(values: np.ndarray) -> dict[str, Any]:
+    """Counts as 32 bits and rates as 16, deflated, in base 64."""
+    is_rate = values.dtype.kind == "f"
+    if is_rate:
+        values = np.nan_to_num(np.rint(values * _UNIT), nan=_UNDEFINED)
+    data = zlib.compress(values.astype("<u2" if is_rate else "<u4").tobytes(), 1)
+    return {"rate": is_rate, "shape": values.shape, "data": base64.b64encode(data).decode()}

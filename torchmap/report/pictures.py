@@ -1,0 +1,81 @@
+"""The worst images, with their hits, false positives and misses as outlines."""
+
+from __future__ import annotations
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from torchmap import analysis
+from torchmap.analysis.pairing import for_each_block
+from torchmap.analysis.verdicts import chosen_iou, confident
+from torchmap.backend import to_numpy
+from torchmap.errors import InputError, warn
+from torchmap.evaluation import Evaluation
+from torchmap.geometry import convert_boxes, format_of
+from torchmap.io.annotations import id_key, some
+from torchmap.io.files import ImageFolder, stem_of
+
+_LONGEST_SIDE = 720
+
+
+def pictures(
+    result: Evaluation, folder: ImageFolder, confidence: float | None, count: int
+) -> list[dict[str, Any]]:
+    files = {id_key(stem): path for stem, path in folder.files.items()}
+    shown, absent = [], []
+    for row in analysis.worst_images(result, count, confidence).records():
+        name = str(row.get("file", row["image_id"]))
+        if (path := files.get(id_key(stem_of(name)))) is None:
+            absent.append(name)
+            continue
+        source, size = _embedded(path)
+        outlines = _outlines(analysis.subset(result, [row["image_id"]]), confidence, size)
+        shown.append(
+            row | {"image_id": path.name, "source": source, "size": size, "outlines": outlines}
+        )
+    if absent:
+        warn(f"{folder.path} has no picture named after {some(absent)}, so the report lacks them.")
+    return shown
+
+
+def _embedded(path: Path) -> tuple[str, tuple[int, int]]:
+    """A small copy as a data URL, and the size of the original."""
+    try:
+        with Image.open(path) as original:
+            picture = ImageOps.exif_transpose(original).convert("RGB")
+    except (OSError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path}: cannot read the image: {error}") from None
+    size, buffer = picture.size, io.BytesIO()
+    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    picture.save(buffer, "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode(), size
+
+
+def _outlines(
+    image: Evaluation, confidence: float | None, size: tuple[int, int]
+) -> list[dict[str, Any]]:
+    (pairing,) = for_each_block(image, chosen_iou(image, None), lambda pairing: pairing)
+    found, truth, verdicts = pairing.block.detections, pairing.block.targets, pairing.verdicts
+    kept, names, outlines = confident(verdicts.scores, confidence), image.options.class_names, []
+    kinds = {
+        "TP": (found, verdicts.hit & kept),
+        "FP": (found, verdicts.false & kept),
+        "FN": (truth, pairing.missed(confidence)),
+    }
+    for kind, (side, flags) in kinds.items():
+        if side.boxes is None:
+            continue
+        source = format_of(side.boxes, image.options.box_format)
+        corners = np.nan_to_num(to_numpy(convert_boxes(side.boxes, source, "xyxyxyxy")))
+        corners = corners if image.sizes_known else corners * np.tile(size, 4)
+        for row in np.flatnonzero(flags).tolist():
+            label = int(side.labels[row])
+            score = f" {verdicts.scores[row]:.2f}" if side is found else ""
+            text = names.get(label, str(label)) + score
+            outlines.append({"kind": kind, "points": corners[row].round(1).tolist(), "text": text})
+    return outlines
