@@ -13,7 +13,7 @@ from test_keypoints import keypoint_scene
 from test_masks import mask_scene
 
 from torchmap import InputError, TorchmapWarning, analysis, evaluate
-from torchmap.io import read_detections, read_ground_truth, read_names, write_coco
+from torchmap.io import coco_json, read_detections, read_ground_truth, read_names, write_coco
 
 PREDS, TARGETS = file_scene()
 EXPECTED = pytest.approx(evaluate(PREDS, TARGETS).scalars(), abs=1e-12)
@@ -248,6 +248,23 @@ def test_a_shift_is_seen_even_if_every_id_exists(tmp_path):
         score_coco(
             tmp_path, dataset, [row | {"category_id": row["category_id"] + 1} for row in results]
         )
+
+
+@pytest.mark.parametrize("note", ["plain", "}, {", [{"a": 1}, {"b": 2}]])
+def test_results_decoded_in_pieces(note, tmp_path, monkeypatch):
+    monkeypatch.setattr(coco_json, "_PIECE", 300)
+    dataset, results = coco_content(PREDS, TARGETS)
+    assert (
+        score_coco(tmp_path, dataset, [r | {"note": note} for r in results]).scalars() == EXPECTED
+    )
+
+
+def test_a_shortened_list_of_images_scores_a_subset(tmp_path):
+    dataset, results = coco_content(PREDS, TARGETS)
+    dataset["images"], results = dataset["images"][:6], [r for r in results if r["image_id"] < 6]
+    with pytest.warns(TorchmapWarning, match="not listed"):
+        scalars = score_coco(tmp_path, dataset, results).scalars()
+    assert scalars == pytest.approx(evaluate(PREDS[:6], TARGETS[:6]).scalars())
 
 
 def test_bad_json(tmp_path):

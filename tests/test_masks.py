@@ -67,7 +67,7 @@ def test_against_pycocotools(seed, form, device):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_forms_agree_and_mix(form, monkeypatch):
-    monkeypatch.setattr(mask_inputs, "block_size", lambda device: 2000)
+    monkeypatch.setattr(mask_inputs, "block_size", lambda device: 500)
     preds, targets = mask_scene(1)
     expected = evaluate(preds, targets, iou_type="segm")
     for other in ("bool", "rle"):

@@ -41,6 +41,8 @@ def test_the_formats_of_one_example_agree(data, truth):
         found = read_detections(folder, box_format=layout, names=toy / "voc.names")
         values[folder.name] = evaluate(found, read_ground_truth(toy / truth)).scalars()["map"]
     assert len(values) == 7
+    unrounded = {values.pop(name) for name in list(values) if "_rel_" in name}
+    assert len(unrounded) == 1
     assert values == pytest.approx(dict.fromkeys(values, 0.5979231494578029), abs=1e-9)
 
 

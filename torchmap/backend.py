@@ -41,7 +41,7 @@ def block_size(device: Device) -> int:
 
 def with_float64(device: Device) -> Device:
     """The device itself, unless it is Apple's MPS, which has no float64."""
-    return CPU if device.type == "mps" else device
+    return CPU if device != CPU and device.type == "mps" else device
 
 
 def in_parallel(
@@ -146,10 +146,7 @@ def fill_at(array: Array, rows: Array, value: bool | float) -> None:
 
 def add_at(totals: Array, rows: Array, values: Array) -> None:
     """`totals[rows] += values` for flat integers, with repeated rows adding up."""
-    if type(totals) is np.ndarray:
-        np.add.at(totals, rows, values)
-    else:
-        totals.index_add_(0, rows, values)
+    to_tensor(totals).index_add_(0, to_tensor(rows), to_tensor(values))  # NumPy's blocks threads
 
 
 def count_by(group: Array, groups: int) -> Array:
@@ -174,12 +171,8 @@ def sort_in_place(keys: Array) -> Array:
 
 
 def accumulate(counts: Array) -> Array:
-    """Turn integer `counts` into their running sum, in place."""
-    return (
-        counts.cumsum(out=counts, dtype=counts.dtype)
-        if type(counts) is np.ndarray
-        else counts.cumsum_(0)
-    )
+    """The running sum of integers, in their own type."""
+    return counts.cumsum(0, dtype=counts.dtype)
 
 
 def bounds(arrays: Sequence[Array]) -> list[tuple[int, int]]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from itertools import product
+from collections.abc import Iterator
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from torchmap.backend import (
     count_by,
     in_parallel,
     nonzero,
-    stack,
     take,
     to_numpy,
     zeros,
@@ -80,9 +80,8 @@ class IouMatrices(dict[tuple[int, int], Any]):
 
 def iou_matrices(batch: Batch, view: View, options: Options) -> IouMatrices:
     """Every overlap in every cell, detections from the highest score down, as float32."""
-    matrices, first_image = IouMatrices(), 0
 
-    def cells_of(block: Batch) -> tuple[int, list[list[int]], Tensor]:
+    def matrices_of(block: Batch, images: slice) -> Iterator[tuple[tuple[int, int], Tensor]]:
         roles = assign_roles(block, view, options)
         found = roles.detections
         edges = find_edges(found, roles.targets, roles.crowd, 0)
@@ -90,22 +89,13 @@ def iou_matrices(batch: Batch, view: View, options: Options) -> IouMatrices:
         new_cell = is_first(take(found.cell, edges.detection))
         first, cell = nonzero(new_cell), new_cell.cumsum(0) - 1
         row = take(found.rows, take(edges.detection, first))
-        labels = take(block.detections.labels, row) * (not view.pooled)
-        heights = count_by(keep(cell, is_first(edges.detection)), len(first))
-        facts = (
-            take(block.detections.image_of_row(), row),
-            labels,
-            heights,
-            count_by(cell, len(first)),
+        image = take(block.detections.image_of_row(), row) + images.start
+        label = take(block.detections.labels, row) * (not view.pooled)
+        heights = count_by(keep(cell, is_first(edges.detection)), len(first)).tolist()
+        overlaps = np.split(to_numpy(cast(edges.overlap, "float32")), to_numpy(first)[1:])
+        matrices = (
+            torch.from_numpy(flat.reshape(height, -1)) for flat, height in zip(overlaps, heights)
         )
-        return (
-            len(block),
-            stack(facts).tolist(),
-            torch.from_numpy(to_numpy(cast(edges.overlap, "float32"))),
-        )
+        return zip(zip(image.tolist(), label.tolist()), matrices)
 
-    for images, (image, label, height, size), overlaps in in_blocks(batch, cells_of):
-        for i, k, rows, values in zip(image, label, height, overlaps.split(size) if size else ()):
-            matrices[first_image + i, k] = values.view(rows, -1)
-        first_image += images
-    return matrices
+    return IouMatrices(chain.from_iterable(in_blocks(batch, matrices_of)))

@@ -132,14 +132,16 @@ def _match_locally(state: State, ranks: Ranks | None) -> _Share:
     views = [View(iou_type, pooled) for iou_type in options.iou_types for pooled in poolings]
     compares = ranks is not None or identity.has_repeats(ids)
     positions = None if ranks is None else ranks.positions
+    outcomes = {view: match_all(batch, view, options) for view in views}
+    in_full = ranks is None or ranks.gather_inputs
     return _Share(
         options=replace(options, class_names={}),
         ids=ids,
         positions=None if positions is None else np.array(positions, np.int64),
         hashes=identity.fingerprints(batch.targets) if compares else None,
         scale=Scale.of(batch),
-        outcomes={view: match_all(batch, view, options) for view in views},
-        batch=batch if ranks is None or ranks.gather_inputs else None,
+        outcomes=outcomes if in_full else {v: replace(o, pairs=None) for v, o in outcomes.items()},
+        batch=batch if in_full else None,
     )
 
 

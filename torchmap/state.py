@@ -16,7 +16,7 @@ from torchmap.engine.selection import select
 from torchmap.errors import InputError
 from torchmap.inputs import Ids, Images, join_batches, read_batch
 from torchmap.options import Options
-from torchmap.structures import Batch, ClassList, Detections, ImageId, MaskOverlaps, Targets
+from torchmap.structures import Batch, ClassList, Detections, ImageId, Pairs, Targets
 
 FORMAT_VERSION = 1
 _NMS_BACKLOG = 1 << 16  # candidates that wait, since NMS costs less for many images at once
@@ -25,7 +25,7 @@ _TABLES = {
     "targets": Targets,
     "negative": ClassList,
     "not_exhaustive": ClassList,
-    "mask_overlaps": MaskOverlaps,
+    "mask_overlaps": Pairs,
 }
 
 

@@ -50,8 +50,7 @@ class Rows:
 
     @property
     def first_column(self) -> Array:
-        _, column, *_ = vars(self).values()
-        return column
+        return getattr(self, self.__match_args__[1])  # type: ignore[misc]
 
     def __len__(self) -> int:
         return self.first_column.shape[0]
@@ -87,19 +86,17 @@ class Rows:
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
-        counts = np.concatenate([part.counts for part in parts])
-        parts = [part for part in parts if len(part)] or parts[:1]
-        columns = {}
-        for name in vars(parts[0]).keys() - {"counts"}:
-            pieces = [getattr(part, name) for part in parts]
-            example = next((piece for piece in pieces if piece is not None), None)
-            if example is not None:
-                filled = (
-                    _absent(name, example, len(part)) if piece is None else piece
+        counts, *columns = zip(*(vars(part).values() for part in parts))
+        joined = {}
+        for name, pieces in zip(list(vars(parts[0]))[1:], columns):
+            given = [piece for piece in pieces if piece is not None]
+            if 0 < len(given) < len(pieces):
+                given = [
+                    _absent(name, given[0], len(part)) if piece is None else piece
                     for part, piece in zip(parts, pieces)
-                )
-                columns[name] = concat(list(filled))
-        return cls(counts, **columns)
+                ]
+            joined[name] = concat(given) if given else None
+        return cls(np.concatenate(counts), **joined)
 
 
 def _absent(name: str, like: Array, rows: int) -> Array:
@@ -186,12 +183,12 @@ class ClassList(Rows):
 
 
 @dataclass(frozen=True)
-class MaskOverlaps(Rows):
-    """The pairs of masks that share pixels, in ascending order, numbered within their image."""
+class Pairs(Rows):
+    """A value for some pairs of a detection and a target, each numbered within its image."""
 
     detection: Array
     target: Array
-    pixels: Array
+    value: Array
 
     def rows_in(self, detections: Rows, targets: Rows) -> tuple[Array, Array]:
         """The row of each pair's detection, and that of its target."""
@@ -202,15 +199,15 @@ class MaskOverlaps(Rows):
 
     @classmethod
     def between(
-        cls, detections: Rows, targets: Rows, detection: Array, target: Array, pixels: Array
-    ) -> MaskOverlaps:
-        """The inverse of `rows_in`."""
-        image = take(detections.image_of_row(), detection)
+        cls, detections: Rows, targets: Rows, detection: Array, target: Array, value: Array
+    ) -> Pairs:
+        """The inverse of `rows_in`, for pairs that come image after image."""
+        image = take(targets.image_of_row(), target)
         return cls(
-            to_numpy(count_by(image, len(detections.counts))),
+            to_numpy(count_by(image, len(targets.counts))),
             cast(detection - detections.first_row_of(image), "int32"),
             cast(target - targets.first_row_of(image), "int32"),
-            pixels,
+            value,
         )
 
 
@@ -222,7 +219,7 @@ class Batch(Tables):
     targets: Targets
     negative: ClassList | None = None
     not_exhaustive: ClassList | None = None
-    mask_overlaps: MaskOverlaps | None = None
+    mask_overlaps: Pairs | None = None  # the pixels that masks share, in ascending order of pair
 
 
 @dataclass(frozen=True)
@@ -251,8 +248,13 @@ class TargetOutcomes(Rows):
 
 @dataclass(frozen=True)
 class Outcomes(Tables):
-    """All that curves need to know of matched images, and all that travels between ranks."""
+    """All that curves need to know of matched images, and all that travels between ranks.
+
+    `pairs` serves the analyses and stays behind: who matched whom, with the `(P, words)` lanes in
+    which that is a true positive under the largest cap.
+    """
 
     detections: DetectionOutcomes
     matches: MatchOutcomes
     targets: TargetOutcomes
+    pairs: Pairs | None = None

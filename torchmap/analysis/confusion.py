@@ -66,33 +66,28 @@ def confusion_matrix(
     targets of other classes, best score first, and what is left goes to the background.
     """
     result = result.by_class
-    threshold, classes = chosen_iou(result, iou), result.classes.numpy()
-    size = len(classes) + 1
+    threshold, background = chosen_iou(result, iou), len(result.classes)
 
-    def cells_of(pairing: Pairing) -> np.ndarray:
-        predicted, actual = pairing.labels
+    def count(pairing: Pairing) -> tuple[np.ndarray, np.ndarray]:
         kept = confident(pairing.verdicts.scores, confidence)
         false, missed = pairing.verdicts.false & kept, pairing.missed(confidence)
         detection, target = _mistaken(pairing, false, missed, threshold)
         false[detection], missed[target] = False, False
-
-        def index(labels: np.ndarray) -> np.ndarray:
-            return classes.searchsorted(np.sort(labels))  # sorted, since that is much faster
-
-        return np.concatenate(
-            [
-                index(keep(predicted, pairing.verdicts.hit & kept)) * (size + 1),
-                classes.searchsorted(actual[target]) * size
-                + classes.searchsorted(predicted[detection]),
-                index(keep(actual, missed)) * size + size - 1,
-                index(keep(predicted, false)) + (size - 1) * size,
-            ]
+        groups = (
+            (pairing.predicted, pairing.verdicts.hit & kept),
+            (pairing.actual, missed),
+            (pairing.predicted, false),
         )
+        by_class = np.stack([np.bincount(keep(*group), minlength=background) for group in groups])
+        return by_class, pairing.actual[target] * background + pairing.predicted[detection]
 
-    cell, count = np.unique(
-        np.concatenate(for_each_block(result, threshold, cells_of)), return_counts=True
-    )
-    cells = np.stack([cell // size, cell % size, count])
+    by_class, mistakes = zip(*for_each_block(result, threshold, count))
+    (hits, missed, false), classes = sum(by_class), np.arange(background)
+    pairs, mistaken = np.unique(np.concatenate(mistakes), return_counts=True)
+    last = np.full(background, background)
+    parts = (classes, classes, hits), (classes, last, missed), (last, classes, false)
+    cells = np.hstack([*parts, (*np.divmod(pairs, background), mistaken)])
+    cells = cells[:, cells[2] > 0]
     return ConfusionMatrix(threshold, confidence, [*result.class_names, "background"], cells)
 
 
@@ -100,7 +95,7 @@ def _mistaken(
     pairing: Pairing, false: np.ndarray, missed: np.ndarray, iou: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pairs of a false positive and a missed target of another class."""
-    predicted, actual = pairing.labels
+    predicted, actual = pairing.predicted, pairing.actual
     edges = pairing.edges_across_classes(false, missed, min(iou, HIGHEST_THRESHOLD))
     edges = edges.take(np.flatnonzero(predicted[edges.detection] != actual[edges.target]))
     image = to_numpy(pairing.block.targets.image_of_row())[edges.target]

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from torchmap.analysis.pairing import Pairing, for_each_block
-from torchmap.analysis.verdicts import chosen_iou, options_at
-from torchmap.backend import CPU, in_parallel, to_numpy
-from torchmap.engine.ranking import Ranking, rank
-from torchmap.engine.tracing import Copies, trace
+from torchmap.analysis.verdicts import chosen_iou, class_of_rows, curves_of
+from torchmap.backend import CPU, in_parallel, take, to_numpy
 from torchmap.errors import InputError
 from torchmap.evaluation import Evaluation
-from torchmap.primitives import argsort, descending, flag, is_first, keep, lengths, offsets
-from torchmap.protocols import Protocol
-from torchmap.structures import MatchOutcomes, Outcomes
+from torchmap.primitives import argsort, descending, flag, is_first, keep, offsets
 from torchmap.tables import Table
 
 
@@ -37,7 +32,7 @@ class _Diagnosis(NamedTuple):
     kind: np.ndarray
     hit: np.ndarray
     mendable: np.ndarray  # the best claimant of a missed target: a hit, once its error is fixed
-    true_label: np.ndarray  # that target's label, or else its own
+    true_class: np.ndarray  # that target's class, or else its own
     unfound: np.ndarray
     missed: np.ndarray  # unfound, and no fix of a detection would find it
 
@@ -67,21 +62,33 @@ def error_breakdown(
         raise InputError(
             f"background_iou must be from 0 to the IoU of {threshold}; got {background_iou}."
         )
-    rules = options_at(result, [threshold]).rules
-    blocks = for_each_block(
-        result,
-        threshold,
-        lambda p: (p.outcomes.map(to_numpy), _diagnose(p, threshold, background_iou)),
-    )
-    outcomes = Outcomes.concat([own for own, _ in blocks])
-    found = _Diagnosis(*map(np.concatenate, zip(*(diagnosis for _, diagnosis in blocks))))
-    ranking, false = rank(outcomes), found.kind > 0
+    blocks = for_each_block(result, threshold, lambda p: _diagnose(p, threshold, background_iou))
+    found = _Diagnosis(*map(np.concatenate, zip(*blocks)))
+    false, ranking = found.kind > 0, result.ranking
+    order, starts = to_numpy(ranking.order), to_numpy(ranking.starts)
     no_detection, no_target = np.zeros_like(false), np.zeros_like(found.missed)
+    has_detections = (
+        np.bincount(keep(class_of_rows(result), found.hit | false), minlength=len(starts) - 1) > 0
+    )
 
     def ap_after(fix: _Fix) -> float:
         mended = fix.detections & found.mendable & fix.mends
-        fixed = rank(_with_hits(outcomes, found, mended)) if mended.any() else ranking
-        return _mean_ap(fixed, rules, ~fix.detections | mended, ~fix.targets)
+        ranked, first = order, starts
+        if fix.mends and (found.kind[mended] == Kind.CLASS).any():  # they change class
+            classes = np.where(mended, found.true_class, class_of_rows(result))
+            ranked = argsort(classes, descending(to_numpy(ranking.outcomes.detections.scores)))
+            first = offsets(np.bincount(classes, minlength=len(has_detections)))
+        excused = np.bincount(
+            keep(to_numpy(ranking.target_class), fix.targets), minlength=len(has_detections)
+        )
+        flags = take(found.hit | mended, ranked), take(false & ~fix.detections, ranked)
+        curves = curves_of(*flags, first, result.target_counts - excused)
+        ap = curves.average_precision(
+            result.rules.interpolation, result.rules.recall_thresholds
+        ).ravel()
+        # As in tidecv, a class that has lost all its targets stays, at 0, if it has detections.
+        ap[np.isnan(ap) & (excused > 0) & has_detections] = 0
+        return math.nan if np.isnan(ap).all() else float(np.nanmean(ap))
 
     fixes = {kind.name.lower(): _Fix(found.kind == kind, no_target, True) for kind in Kind if kind}
     fixes["missed"] = _Fix(no_detection, found.missed)
@@ -96,7 +103,8 @@ def error_breakdown(
 
 
 def _diagnose(pairing: Pairing, iou: float, background_iou: float) -> _Diagnosis:
-    (predicted, actual), false, unfound = pairing.labels, pairing.verdicts.false, pairing.missed()
+    predicted, actual = pairing.predicted, pairing.actual
+    false, unfound = pairing.verdicts.false, pairing.missed()
     edges = pairing.edges_across_classes(false, pairing.required, background_iou)
     same = predicted[edges.detection] == actual[edges.target]
 
@@ -127,37 +135,7 @@ def _diagnose(pairing: Pairing, iou: float, background_iou: float) -> _Diagnosis
     claimant, aim = claimant[unfound[aim]], aim[unfound[aim]]
     order = argsort(aim, descending(pairing.verdicts.scores[claimant]))
     best = keep(order, is_first(aim[order]))
-    true_label = predicted.copy()
-    true_label[claimant[best]] = actual[aim[best]]
+    true_class = predicted.copy()
+    true_class[claimant[best]] = actual[aim[best]]
     mendable, missed = flag(claimant[best], len(false)), unfound & ~flag(aim, len(actual))
-    return _Diagnosis(kind, pairing.verdicts.hit, mendable, true_label, unfound, missed)
-
-
-def _with_hits(outcomes: Outcomes, found: _Diagnosis, mended: np.ndarray) -> Outcomes:
-    """The outcomes with the `mended` detections as true positives of their target's class."""
-    detections, hit = outcomes.detections, found.hit | mended
-    counted = (found.hit | (found.kind > 0)).astype(np.uint8)
-    labels = np.where(mended, found.true_label, detections.labels)
-    ones = np.ones((hit.sum(), 1, 1), np.int64)
-    return replace(
-        outcomes,
-        detections=replace(detections, labels=labels, matched=hit, counted=counted),
-        matches=MatchOutcomes(lengths(offsets(hit)[detections.starts()]), ones, ones * 0),
-    )
-
-
-def _mean_ap(
-    ranking: Ranking, rules: Protocol, detections: np.ndarray, targets: np.ndarray
-) -> float:
-    """The mean AP of the flagged rows.
-
-    As in tidecv, a class that this leaves without targets has an AP of 0 if it has detections.
-    """
-    copies = Copies(detections[ranking.order].astype(np.int32), targets.astype(np.int64))
-    (curves,) = trace(ranking, rules, range(1), copies=copies)
-    ap = curves.average_precision(rules.interpolation, rules.recall_thresholds).ravel()
-    if not targets.all():
-        had_targets = flag(keep(ranking.target_class, ranking.outcomes.targets.counted), len(ap))
-        has_detections = lengths(offsets(ranking.counted)[ranking.starts]) > 0
-        ap[np.isnan(ap) & had_targets & has_detections] = 0
-    return math.nan if np.isnan(ap).all() else float(np.nanmean(ap))
+    return _Diagnosis(kind, pairing.verdicts.hit, mendable, true_class, unfound, missed)

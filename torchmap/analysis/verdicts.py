@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from torchmap.backend import to_numpy
+from torchmap.engine.curves import Curves
 from torchmap.engine.lanes import lanes_of
 from torchmap.errors import InputError
 from torchmap.evaluation import Evaluation
 from torchmap.options import Options, fractions
-from torchmap.primitives import unsort
+from torchmap.primitives import offsets, run_of_row
 from torchmap.protocols import Protocol
 from torchmap.structures import Outcomes
 
@@ -37,7 +38,7 @@ def chosen_iou(result: Evaluation, iou: float | None) -> float:
     return min(rules.iou_thresholds) if iou is None else wanted
 
 
-def options_at(result: Evaluation, ious: Sequence[float]) -> Options:
+def _options_at(result: Evaluation, ious: Sequence[float]) -> Options:
     """The result's options with these thresholds, all sizes together, and its largest cap."""
     caps = result.rules.max_detections[-1:]
     rules = replace(result.rules, iou_thresholds=tuple(ious), area_ranges=(), max_detections=caps)
@@ -48,7 +49,7 @@ def having(result: Evaluation, ious: Sequence[float]) -> Evaluation:
     """`result` if it has these thresholds; otherwise the engine matches its inputs at them."""
     if all(result.rules.threshold_index(iou) is not None for iou in ious):
         return result
-    return replace(result, options=options_at(result, ious), outcomes={})
+    return replace(result, options=_options_at(result, ious), outcomes={})
 
 
 def verdicts(result: Evaluation, iou: float | None) -> Verdicts:
@@ -57,8 +58,13 @@ def verdicts(result: Evaluation, iou: float | None) -> Verdicts:
     return read_verdicts(result.ranking.outcomes, result.rules, iou)
 
 
+def lane_of(rules: Protocol, iou: float) -> tuple[int, int]:
+    """The word and the bit of this threshold, for all sizes."""
+    return divmod(rules.threshold_index(iou) or 0, lanes_of(rules).width)
+
+
 def read_verdicts(outcomes: Outcomes, rules: Protocol, iou: float) -> Verdicts:
-    word, bit = divmod(rules.threshold_index(iou) or 0, lanes_of(rules).width)
+    word, bit = lane_of(rules, iou)
     found, matches = outcomes.detections, outcomes.matches
     rows = np.flatnonzero(to_numpy(found.matched))
     hit, excused = (
@@ -74,7 +80,8 @@ def confident(scores: np.ndarray, confidence: float | None) -> np.ndarray:
     """Whether each score is at least `confidence`, compared in the scores' own precision."""
     if confidence is not None and math.isnan(confidence):
         raise InputError("confidence must be a number; got NaN.")
-    return scores >= (-math.inf if confidence is None else float(confidence))
+    with np.errstate(over="ignore"):
+        return scores >= (-math.inf if confidence is None else float(confidence))
 
 
 def class_index(result: Evaluation, label: int | str) -> int:
@@ -89,8 +96,19 @@ def class_index(result: Evaluation, label: int | str) -> int:
 
 def class_of_rows(result: Evaluation) -> np.ndarray:
     """Each detection's place among `result.classes`."""
-    ranking = result.ranking
-    return to_numpy(unsort(ranking.class_at_position(), ranking.order))
+    return to_numpy(result.ranking.class_of_row)
+
+
+def curves_of(
+    hit: np.ndarray, false: np.ndarray, starts: np.ndarray, targets: np.ndarray
+) -> Curves:
+    """A curve for each run of ranked verdicts, given where the runs start and their targets."""
+    point, before = np.flatnonzero(hit), offsets(false, "int32")
+    first_point = point.searchsorted(starts)
+    curve = run_of_row(first_point, len(point))
+    return Curves(
+        1, targets[None], first_point, curve, before[point] - before[starts][curve], point
+    )
 
 
 def ratio(part: np.ndarray | int, whole: np.ndarray | int) -> np.ndarray:

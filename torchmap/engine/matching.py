@@ -29,7 +29,14 @@ from torchmap.errors import LimitError
 from torchmap.options import Options
 from torchmap.primitives import argsort, descending, flag, indices, is_first, keep, sum_by
 from torchmap.protocols import Protocol
-from torchmap.structures import Batch, DetectionOutcomes, MatchOutcomes, Outcomes, TargetOutcomes
+from torchmap.structures import (
+    Batch,
+    DetectionOutcomes,
+    MatchOutcomes,
+    Outcomes,
+    Pairs,
+    TargetOutcomes,
+)
 
 _Result = TypeVar("_Result")
 
@@ -50,20 +57,20 @@ class Matches:
 def match_all(batch: Batch, view: View, options: Options) -> Outcomes:
     """The outcomes of every image in `batch`."""
 
-    def outcomes_of(block: Batch) -> Outcomes:
+    def outcomes_of(block: Batch, _: slice) -> Outcomes:
         roles = assign_roles(block, view, options)
         return compact(block, view, roles, match(roles, options.rules), options.rules)
 
     return Outcomes.concat(in_blocks(batch, outcomes_of))
 
 
-def in_blocks(batch: Batch, work: Callable[[Batch], _Result]) -> list[_Result]:
-    """`work` on consecutive blocks of images. A block with too many edges is halved."""
+def in_blocks(batch: Batch, work: Callable[[Batch, slice], _Result]) -> list[_Result]:
+    """`work` on each block of images and its place. A block with too many edges is halved."""
 
     def attempt(images: slice) -> list[_Result]:
         size = images.stop - images.start
         try:
-            return [work(batch if size == len(batch) else batch.of_images(images))]
+            return [work(batch if size == len(batch) else batch.of_images(images), images)]
         except TooManyEdges:
             if size == 1:
                 raise LimitError(
@@ -129,11 +136,11 @@ def compact(batch: Batch, view: View, roles: Roles, matches: Matches, rules: Pro
     slot_of_row[rows] = indices(rows)
     slot = take(slot_of_row, detection)
 
+    won = [[take(word, taken) for word in words] for words in matches.won]
+    last_hits = stack([word & required for word in won[-1]], 1)
+
     def collect(lanes: Array) -> Array:
-        sums = [
-            [sum_by(slot, take(w, taken) & lanes, len(rows)) for w in words]
-            for words in matches.won
-        ]
+        sums = [[sum_by(slot, word & lanes, len(rows)) for word in words] for words in won]
         return stack([stack(words, 1) for words in sums], 1)
 
     labels, target_labels = (s.labels * 0 if view.pooled else s.labels for s in (found, truth))
@@ -144,4 +151,5 @@ def compact(batch: Batch, view: View, roles: Roles, matches: Matches, rules: Pro
         ),
         MatchOutcomes(found.counts_of(rows), collect(required), collect(forgiven)),
         TargetOutcomes(truth.counts, target_labels, roles.target_counted),
+        Pairs.between(found, truth, detection, take(matches.edges.target, taken), last_hits),
     )

@@ -11,6 +11,7 @@ from torchmap.geometry.shapes import BoundedShapes, Shapes, Windows
 from torchmap.primitives import argsort, ascending, expand_in_blocks, locate
 
 MAX_EDGES = 1 << 23  # held at once; matching them takes about 1.5 GB
+_CROWDED = 12  # targets for each detection, beyond which sorting by x pays
 _X_BITS = 20  # of a float32 x, kept for the search
 
 
@@ -93,10 +94,33 @@ def find_edges(detections: Side, targets: Side, crowd: Array | None, floor: floa
 
 def _candidates(detections: Side, targets: Side, floor: float) -> Iterator[tuple[Array, Array]]:
     ours, theirs = detections.shapes, targets.shapes
-    if floor > 0 and isinstance(ours, BoundedShapes) and isinstance(theirs, BoundedShapes):
+    first, stop = locate(detections.cell, targets.cell, targets.cell)
+    every_pair = (
+        (detection, target + block.start)
+        for block, target, detection in expand_in_blocks(first, stop - first)
+    )
+    if not (floor > 0 and isinstance(ours, BoundedShapes) and isinstance(theirs, BoundedShapes)):
+        return every_pair
+    if (stop - first).sum() > _CROWDED * len(detections.rows):
         points = Points.at(detections.cell, *ours.centres(detections.rows))
-        yield from points.inside(targets.cell, theirs.windows(targets.rows, floor, ours))
+        return points.inside(targets.cell, theirs.windows(targets.rows, floor, ours))
+    if floor < 0.5:  # the windows would be wider than most images
+        near, windows = ours.coarse_bounds(detections.rows), theirs.coarse_bounds(targets.rows)
     else:
-        first, stop = locate(detections.cell, targets.cell, targets.cell)
-        for block, target, detection in expand_in_blocks(first, stop - first):
-            yield detection, target + block.start
+        x, y = ours.centres(detections.rows)
+        near, windows = Windows(x, y, x, y), theirs.windows(targets.rows, floor, ours)
+    return (_touching(near, windows, *pairs) for pairs in every_pair)
+
+
+def _touching(
+    ours: Windows, theirs: Windows, detection: Array, target: Array
+) -> tuple[Array, Array]:
+    """The pairs whose rectangles touch."""
+    for axis in (0, 1):
+        low = take(ours[axis], detection)
+        high = low if ours[axis + 2] is ours[axis] else take(ours[axis + 2], detection)
+        near = nonzero(
+            (low <= take(theirs[axis + 2], target)) & (take(theirs[axis], target) <= high)
+        )
+        detection, target = take(detection, near), take(target, near)
+    return detection, target

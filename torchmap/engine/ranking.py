@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torchmap.backend import Array, beside, concat, nonzero, search, take, zeros
+from torchmap.backend import Array, beside, count_by, nonzero, search, take
+from torchmap.engine.cells import number_classes
 from torchmap.primitives import (
     argsort,
     descending,
-    distinct,
     indices,
-    is_first,
-    keep,
+    offsets,
     run_of_row,
     unsort,
 )
@@ -29,14 +28,12 @@ class Ranking:
     classes: Array  # (K,) ascending labels
     order: Array  # (N,) the row at each position
     starts: Array  # (K + 1,) the first position of each class
+    class_of_row: Array  # (N,) index into `classes`
     target_class: Array  # (G,) index into `classes`
     counted: Array  # (N,) `outcomes.detections.counted` at each position
     match_position: Array  # (M,) ascending
     match_class: Array  # (M,)
     match_row: Array  # (M,) into `outcomes.matches`
-
-    def class_at_position(self) -> Array:
-        return run_of_row(self.starts, len(self.order))
 
     def of_matches(self, column: Array) -> Array:
         """A column of the detections, for the matches."""
@@ -46,18 +43,18 @@ class Ranking:
 def rank(outcomes: Outcomes, other_classes: Sequence[int] = ()) -> Ranking:
     """Rank the detections. The classes are those that occur, and `other_classes`."""
     found, truth = outcomes.detections, outcomes.targets
-    order = argsort(found.labels, descending(found.scores))
-    labels = take(found.labels, order)
-    others = beside(labels, np.array(other_classes, np.int64))
-    classes = distinct(concat([keep(labels, is_first(labels)), truth.labels, others]))
-    starts = concat([zeros(labels, 1), search(labels, classes, "right")])
+    others = beside(truth.labels, np.array(other_classes, np.int64))
+    classes, (class_of_row, target_class, _) = number_classes([found.labels, truth.labels, others])
+    order = argsort(class_of_row, descending(found.scores))
+    starts = offsets(count_by(class_of_row, len(classes)))
     position = nonzero(take(found.matched, order))
     return Ranking(
         outcomes,
         classes,
         order,
         starts,
-        target_class=search(classes, truth.labels),
+        class_of_row=class_of_row,
+        target_class=target_class,
         counted=take(found.counted, order),
         match_position=position,
         match_class=run_of_row(search(position, starts), len(position)),

@@ -23,7 +23,7 @@ from torchmap.engine.cells import number_cells
 from torchmap.engine.nms import survivors
 from torchmap.geometry import box_shapes
 from torchmap.options import Options
-from torchmap.structures import Batch, Detections, MaskOverlaps
+from torchmap.structures import Batch, Detections, Pairs
 
 
 def image_blocks(batch: Batch) -> list[slice]:
@@ -74,6 +74,6 @@ def _keep(batch: Batch, detections: Array | None, targets: Array | None = None) 
             )
         ]
         pairs = nonzero((ends[0] >= 0) & (ends[1] >= 0))
-        columns = (take(column, pairs) for column in (*ends, overlaps.pixels))
-        overlaps = MaskOverlaps.between(found, truth, *columns)
+        columns = (take(column, pairs) for column in (*ends, overlaps.value))
+        overlaps = Pairs.between(found, truth, *columns)
     return replace(batch, detections=found, targets=truth, mask_overlaps=overlaps)

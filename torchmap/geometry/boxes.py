@@ -61,7 +61,7 @@ class Boxes(BoundedShapes):
         if inclusive_pixels:
             for column in (right, bottom, width, height):
                 column += 1
-        self.bounds = Windows(x, y, right, bottom)
+        self._set_bounds(Windows(x, y, right, bottom))
         self.area = width * height
 
     @quietly

@@ -20,7 +20,7 @@ class Masks(Shapes):
             detection, target = batch.mask_overlaps.rows_in(batch.detections, batch.targets)
             end = beside(detection, np.array([1 << 62]))  # so that every search finds a row
             self.pairs = concat([detection << 32 | target, end])
-            self.pixels = concat([batch.mask_overlaps.pixels, end])
+            self.pixels = concat([batch.mask_overlaps.value, end])
 
     def overlap(
         self, rows: Array, other: Masks, other_rows: Array, crowd: Array | None, floor: float = 0

@@ -8,7 +8,8 @@ one that says "more follows". From the fourth on, it is stored less the length t
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 
@@ -39,16 +40,14 @@ def decode(encodings: Sequence[Counts], pixels: np.ndarray, device: Device) -> R
     """The runs of masks with these RLE counts and numbers of pixels."""
     if not encodings:
         return Runs(*to_engine(np.zeros((3, 0), np.int64), device))
-    is_text = np.array([isinstance(counts, str) for counts in encodings])
+    is_text = np.fromiter(map(isinstance, encodings, repeat(str)), bool, len(encodings))
+    if is_text.all() or not is_text.any():
+        numbers, starts = (_read_text if is_text[0] else _read_lists)(encodings, device)
+        return _runs(numbers, starts, to_engine(pixels, device), compressed=is_text[0])
     parts = []
-    for compressed in np.unique(is_text).tolist():
-        masks = np.flatnonzero(is_text == compressed)
-        chosen = [encodings[mask] for mask in masks.tolist()]
-        numbers, starts = (_read_text if compressed else _read_lists)(chosen, device)
-        runs = _runs(numbers, starts, to_engine(pixels[masks], device), compressed)
-        if len(chosen) < len(encodings):
-            runs = runs._replace(mask=take(to_engine(masks, device), runs.mask))
-        parts.append(runs)
+    for masks in (np.flatnonzero(is_text), np.flatnonzero(~is_text)):
+        runs = decode([encodings[mask] for mask in masks.tolist()], pixels[masks], device)
+        parts.append(runs._replace(mask=take(to_engine(masks, device), runs.mask)))
     return Runs.concat(parts)
 
 
@@ -70,10 +69,10 @@ def _read_lists(encodings: Sequence[Counts], device: Device) -> tuple[Array, Arr
     return to_engine(numbers, device), _starts(encodings, device)
 
 
-def _read_text(encodings: Sequence[Counts], device: Device) -> tuple[Array, Array]:
+def _read_text(encodings: Sequence[Any], device: Device) -> tuple[Array, Array]:
     """All the numbers as they are stored, and where each mask's start."""
     starts = _starts(encodings, device)
-    text = "".join(map(str, encodings)).encode("ascii", "backslashreplace")
+    text = "".join(encodings).encode("ascii", "backslashreplace")
     codes = to_engine(np.frombuffer(text, np.uint8) - ord("0"), device)
     if len(codes) != starts[-1] or codes.max() > 63 or take(codes, starts[1:] - 1).max() > 31:
         raise BadEncoding
@@ -116,7 +115,7 @@ def _runs(numbers: Array, starts: Array, pixels: Array, compressed: bool) -> Run
 
 
 def _running_sums(values: Array, first: Array) -> Array:
-    """Cumulative sums that start afresh at each `first` row. `values` is overwritten."""
+    """Cumulative sums that start afresh at each `first` row. `values` is changed."""
     before = take(values.cumsum(0), first) - take(values, first)
     values[first[1:]] -= lengths(before)
     return accumulate(values)

@@ -61,7 +61,7 @@ class RotatedBoxes(BoundedShapes):
     def __init__(self, boxes: Array, box_format: str) -> None:
         xp = namespace(boxes)
         self.x, self.y = x, y = corners(boxes, box_format)
-        self.bounds = Windows(xp.amin(x, 0), xp.amin(y, 0), xp.amax(x, 0), xp.amax(y, 0))
+        self._set_bounds(Windows(xp.amin(x, 0), xp.amin(y, 0), xp.amax(x, 0), xp.amax(y, 0)))
         self.rectangles = box_format != "xyxyxyxy"
         if self.rectangles:
             width, height = (cast(boxes[:, column], "float64") for column in (2, 3))

@@ -14,6 +14,7 @@ from torchmap.backend import (
     concat,
     namespace,
     nonzero,
+    running_argmax,
     search,
     take,
     to_engine,
@@ -22,6 +23,7 @@ from torchmap.backend import (
 from torchmap.primitives import argsort, expand, expand_in_blocks, locate, offsets, sum_by
 
 PIXEL_BITS = 36  # a mask has fewer than 2^36 pixels, which leaves room for a cell above them
+_LONGEST_RUN = 2048
 
 
 class Runs(NamedTuple):
@@ -78,8 +80,8 @@ def shared_pixels(
 ) -> tuple[Array, Array, Array]:
     """`(detection, target, pixels)` for the masks of one cell that share pixels, in order.
 
-    Two runs overlap when one starts inside the other. With both sides sorted by start, those
-    are two range searches, so the work follows the runs that really overlap.
+    With the detections' runs sorted by start, those that can overlap a target's run are one
+    range: from the first that reaches past its start, to the last that starts before its stop.
     """
     # A table with a slot for each detection and each target of its cell.
     by_cell = argsort(target_cell)
@@ -90,23 +92,36 @@ def shared_pixels(
     table = zeros(place, len(place))
 
     # The place of a cell's first target numbers the cell, in few enough bits to go above pixels.
-    detections = detections.take(nonzero(take(partners > 0, detections.mask)))
-    ours = _laid_out(detections, first_target, offsets(partners)[:-1] - first_target)
-    theirs = _laid_out(targets, search(ordered_cell, target_cell), argsort(by_cell))
-    for outer, inner, side in ((ours, theirs, "left"), (theirs, ours, "right")):
-        first = search(inner.start, outer.start, side)
-        counts = (search(inner.start, outer.stop) - first).clip(0)
-        for block, run, inside in expand_in_blocks(first, counts):
-            slot, start, stop = inner.take(inside)
-            length = namespace(stop).minimum(stop, take(outer.stop[block], run)) - start
-            add_at(table, slot + take(outer.mask[block], run), length)
+    detections = _short(detections.take(nonzero(take(partners > 0, detections.mask))))
+    cell = take(first_target, detections.mask)
+    ours = _laid_out(detections, cell, offsets(partners)[:-1] - first_target)
+    ours = ours.take(argsort(cell, detections.start))
+    theirs = _laid_out(
+        targets, take(search(ordered_cell, target_cell), targets.mask), argsort(by_cell)
+    )
+    first = search(take(ours.stop, running_argmax(ours.stop)), theirs.start, "right")
+    counts, xp = (search(ours.start, theirs.stop) - first).clip(0), namespace(first)
+    for block, their_run, our_run in expand_in_blocks(first, counts):
+        a, b = ours.take(our_run), theirs.take(their_run + block.start)
+        start = xp.maximum(a.start, b.start)
+        add_at(table, a.mask + b.mask, xp.maximum(xp.minimum(a.stop, b.stop), start) - start)
     pairs = nonzero(table)
     return take(detection, pairs), take(by_cell, take(place, pairs)), take(table, pairs)
 
 
+def _short(runs: Runs) -> Runs:
+    """Long runs cut into pieces. One would bring every run that it spans into each range."""
+    long = nonzero(runs.stop - runs.start > _LONGEST_RUN)
+    if not len(long):
+        return runs
+    further = (take(runs.stop, long) - take(runs.start, long) - 1) // _LONGEST_RUN
+    run, piece = expand(further * 0 + 1, further)
+    mask, start, stop = runs.take(take(long, run))
+    mask, start, stop = Runs.concat([runs, Runs(mask, start + piece * _LONGEST_RUN, stop)])
+    return Runs(mask, start, namespace(stop).minimum(stop, start + _LONGEST_RUN))
+
+
 def _laid_out(runs: Runs, cell: Array, slot: Array) -> Runs:
-    """Runs on one line, cell after cell and sorted, with each mask renamed to its `slot`."""
-    cell = take(cell, runs.mask)
+    """Runs on one line, cell after cell, with each mask renamed to its `slot`."""
     shift = cell << PIXEL_BITS
-    moved = Runs(take(slot, runs.mask), runs.start + shift, runs.stop + shift)
-    return moved.take(argsort(cell, runs.start))
+    return Runs(take(slot, runs.mask), runs.start + shift, runs.stop + shift)

@@ -20,7 +20,8 @@ Shape = tuple[int, ...]
 Widen = Callable[[Tensor], Tensor]
 Prepare = Callable[[Any, str], Any]  # takes a value and its name, for errors
 
-_WIDE = (torch.float32, torch.float64, torch.int64)
+_WIDE = (torch.int64, torch.float64, torch.float32)
+_TENSORS, _ARRAYS = {Tensor}, {np.ndarray}
 _ADVICE = {"boxes": " Check box_format.", "keypoints": " Other skeletons need keypoint_sigmas."}
 
 
@@ -33,6 +34,8 @@ def as_real(values: Tensor) -> Tensor:
 
 def as_label(values: Tensor) -> Tensor:
     """Floats stay floats until the checks have seen that they are whole."""
+    if values.dtype is torch.int64:
+        return values
     return values.double() if values.is_floating_point() else values.long()
 
 
@@ -118,13 +121,15 @@ class ListFields(Fields):
     def ragged(self, key: str, device: torch.device | None) -> tuple[list[int], Tensor]:
         """A field of labels with any number for each image: those numbers, and the column."""
         values = self.per_image(key)
-        sizes, joined = _join(values, ())
+        sizes, joined = _join(values, (), _WIDE[:2])
         if joined is None:
             tensors = [as_tensor(value, self._name(i, key)) for i, value in enumerate(values)]
             sizes = [tensor.numel() for tensor in tensors]
             places = (t.device for t in sorted(tensors, key=lambda t: not t.numel()))
             device = with_float64(device or next(places, torch.device("cpu")))
             return sizes, self._join_each(tensors, key, sizes, as_label, (), device)
+        if device is None and joined.is_cpu:
+            return sizes, as_label(joined)
         return sizes, as_label(_moved(joined, with_float64(device or joined.device)))
 
     def column(
@@ -136,9 +141,11 @@ class ListFields(Fields):
         required: bool = True,
     ) -> Tensor:
         values = self.per_image(key, required)
-        sizes, joined = _join(values, shape)
+        sizes, joined = _join(values, shape, _WIDE)
         width = math.prod(shape)
-        if joined is not None and sizes == [count * width for count in self.counts]:
+        if joined is not None and sizes == (
+            [n * width for n in self.counts] if shape else self.counts
+        ):
             return widen(_moved(joined, self.device))
         tensors = []
         for index, (value, count) in enumerate(zip(values, self.counts)):
@@ -231,13 +238,15 @@ class PaddedFields(Fields):
 
 
 def fields_of(images: Images, side: str, device: torch.device | None = None) -> Fields:
+    if type(images) in (list, tuple) and set(map(type, images)) == {
+        dict
+    }:  # the checks below are slow
+        return ListFields(images, side, device)  # type: ignore[arg-type]
     if isinstance(images, Mapping):
         return PaddedFields(images, side, device)
     culprit = f"{side} is a {type(images).__name__}"
     if isinstance(images, Sequence) and not isinstance(images, str):
-        odd = [
-            image for image in images if type(image) is not dict and not isinstance(image, Mapping)
-        ]
+        odd = [image for image in images if not isinstance(image, Mapping)]
         if not odd:
             return ListFields(images, side, device)
         culprit = f"{side} holds a {type(odd[0]).__name__}"
@@ -254,21 +263,23 @@ def _moved(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda" and not tensor.is_pinned())
 
 
-def _join(values: Sequence[Any], shape: Shape) -> tuple[list[int], Tensor | None]:
+def _join(
+    values: Sequence[Any], shape: Shape, exact: tuple[torch.dtype, ...]
+) -> tuple[list[int], Tensor | None]:
     """The fast way: each value's size and one concatenation, or `None` if any is unusual."""
     kinds = set(map(type, values))
     try:
-        if kinds == {Tensor}:
-            sizes, joined = list(map(Tensor.numel, values)), torch.cat(list(values))
-        elif kinds == {np.ndarray}:
+        if kinds == _TENSORS:
+            sizes, joined = list(map(Tensor.numel, values)), torch.cat(values)  # type: ignore[arg-type]
+        elif kinds == _ARRAYS:
             sizes, joined = [v.size for v in values], torch.from_numpy(np.concatenate(values))
         else:
             return [], None
     except (RuntimeError, TypeError, ValueError):
         return [], None
     # Concatenation promotes mixed types, which can round: int64 labels beside an empty float32.
-    if joined.dtype not in (_WIDE if shape else _WIDE[1:]) and len({v.dtype for v in values}) > 1:
+    if joined.dtype not in exact and (joined.is_complex() or len({v.dtype for v in values}) > 1):
         return [], None
-    if joined.shape[1:] != shape or joined.is_complex():
+    if joined.shape[1:] != shape if shape else joined.ndim != 1:
         return [], None
     return sizes, joined.detach() if joined.requires_grad else joined

@@ -17,7 +17,7 @@ from torchmap.errors import InputError, LimitError
 from torchmap.geometry import rle
 from torchmap.geometry.runs import PIXEL_BITS, Runs, dense_runs, shared_pixels
 from torchmap.inputs.fields import Fields, as_tensor
-from torchmap.structures import Batch, MaskOverlaps
+from torchmap.structures import Batch, Pairs
 
 
 class ImageMasks(NamedTuple):
@@ -94,7 +94,7 @@ def reduce_masks(
     def reduce(images: slice) -> Batch:
         return _reduce(batch.of_images(images), found[images], truth[images], across_classes)
 
-    groups = list(_groups(found, truth, block_size(batch.device)))
+    groups = list(_groups(found, truth, 8 * block_size(batch.device)))
     return Batch.concat(in_parallel(reduce, groups, batch.device))
 
 
@@ -104,9 +104,7 @@ def _groups(found: Sequence[ImageMasks], truth: Sequence[ImageMasks], size: int)
     for index, sides in enumerate(zip(found, truth)):
         one_size({side.size for side in sides if side.size}, sides[0].name)
         dense = any(isinstance(side.masks, Tensor) for side in sides)
-        own = (
-            size + 1 if dense else sum(len(counts) for side in sides for counts in side.masks) // 2
-        )
+        own = size + 1 if dense else sum(sum(map(len, side.masks)) for side in sides)
         if index > start and weight + own > size:
             yield slice(start, index)
             start, weight = index, 0
@@ -133,9 +131,7 @@ def _reduce(
             mask_pixels=theirs.areas(len(targets)),
             mask_checksum=theirs.checksums(len(targets)),
         ),
-        mask_overlaps=MaskOverlaps.between(
-            *sides, *shared_pixels(ours, cells[0], theirs, cells[1])
-        ),
+        mask_overlaps=Pairs.between(*sides, *shared_pixels(ours, cells[0], theirs, cells[1])),
     )
 
 

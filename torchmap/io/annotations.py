@@ -53,8 +53,12 @@ class Annotations:
     columns: Mapping[str, np.ndarray]
     normalized: bool = False
     from_coco: bool = False
-    undecoded: Sequence[Any] = ()
+    undecoded: Any = None
     size_of: Callable[[str], tuple[float, float] | None] | None = field(default=None, compare=False)
+
+    def describe(self, row: int) -> str:
+        """Where a row of a COCO file stands, for a message."""
+        return f"{self.source}: entry {row} (image_id {self.images[self.image[row]].id!r:.60})"
 
     def __repr__(self) -> str:
         kind = "detections" if "scores" in self.columns else "targets"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -13,7 +14,7 @@ from msgspec import Struct
 from torchmap.errors import InputError
 from torchmap.inputs.masks import ImageMasks, one_size
 from torchmap.io.annotations import Annotations, Image
-from torchmap.io.coco import describe_row
+from torchmap.io.coco_json import NULL
 
 _FARTHEST = 1 << 20  # a polygon's outline is traced pixel by pixel, however far it strays
 
@@ -26,14 +27,14 @@ class _Rle(Struct, gc=False):
 def _decode(annotations: Annotations, rows: np.ndarray, key: str, kind: Any) -> list[Any]:
     if not annotations.from_coco:
         raise InputError(f"{annotations.source} holds only boxes; {key!r} needs a COCO JSON file.")
-    decode, values = msgspec.json.Decoder(kind, strict=False).decode, []
-    for row in rows.tolist():
-        try:
-            values.append(decode(getattr(annotations.undecoded[row], key)))
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            where = describe_row(annotations.source, annotations.undecoded, row)
-            raise InputError(f"{where} has no valid {key!r}: {error}. Check --iou-type.") from None
-    return values
+    texts = [getattr(row, key, NULL) for row in annotations.undecoded[rows].tolist()]
+    try:
+        return msgspec.json.decode(b"[%b]" % b",".join(texts), type=list[kind], strict=False)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        at = re.search(r"`\$\[(\d+)\]", str(error))
+        where = annotations.describe(int(rows[int(at[1])])) if at else annotations.source
+        cause = str(error).partition(" - at")[0]
+        raise InputError(f"{where} has no valid {key!r}: {cause}. Check --iou-type.") from None
 
 
 def keypoints(annotations: Annotations, rows: np.ndarray, count: int) -> np.ndarray:
@@ -42,7 +43,7 @@ def keypoints(annotations: Annotations, rows: np.ndarray, count: int) -> np.ndar
     for row, value in zip(rows.tolist(), values):
         if len(value) != 3 * count:
             raise InputError(
-                f"{describe_row(annotations.source, annotations.undecoded, row)} has {len(value)} "
+                f"{annotations.describe(row)} has {len(value)} "
                 f"numbers in 'keypoints', not 3 x {count}. Other skeletons need their own sigmas "
                 "(--sigmas, or keypoint_sigmas)."
             )

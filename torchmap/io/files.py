@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import unicodedata
 from collections.abc import Collection
 from functools import cached_property
@@ -14,7 +15,8 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".g
 
 def read_bytes(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with open(path, "rb", buffering=0) as file:  # a buffer would double the cost of small files
+            return file.read()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
 
@@ -32,11 +34,13 @@ def read_text(path: Path) -> str:
 def files_in(path: Path, suffixes: Collection[str]) -> list[Path]:
     """The visible files with these suffixes in a folder, by name; or the one file at `path`."""
     try:
-        entries = list(path.iterdir()) if not path.is_file() else [path]
+        folder, names = (path.parent, [path.name]) if path.is_file() else (path, os.listdir(path))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
-    wanted = (p for p in entries if p.suffix.lower() in suffixes and not p.name.startswith("."))
-    return sorted(wanted, key=lambda file: file.name)
+    endings = tuple(suffixes)
+    return [
+        folder / name for name in sorted(names) if name.lower().endswith(endings) and name[0] != "."
+    ]
 
 
 def clean(text: str) -> str:

@@ -18,7 +18,6 @@ from torchmap.geometry import Boxes, convert_boxes
 from torchmap.inputs.masks import reduce_masks
 from torchmap.io import coco_shapes
 from torchmap.io.annotations import Annotations, Id, Image, id_key, some
-from torchmap.io.coco import describe_row
 from torchmap.io.join_classes import Classes, check_classes, join_classes
 from torchmap.io.join_images import join_images
 from torchmap.options import FREQUENCIES, Options
@@ -109,7 +108,7 @@ class _Arranged:
         boxes = take(side.boxes, self.rows)
         absent = np.isnan(boxes[:, 0]) & side.from_coco
         if needs_boxes and absent.any():
-            where = describe_row(side.source, side.undecoded, int(self.rows[absent.argmax()]))
+            where = side.describe(int(self.rows[absent.argmax()]))
             raise InputError(f"{where} has no 'bbox'. For masks or keypoints, pass --iou-type.")
         if side.normalized and sizes is not None:
             boxes = boxes * np.tile(sizes, 2).repeat(self.counts, 0)

@@ -10,9 +10,10 @@ Lines are split from the right, so that a class name may hold spaces.
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,7 @@ def read_text_files(
         categories,
         lines.image,
         category[lines.head],
-        boxes,
+        np.ascontiguousarray(boxes),
         "cxcywh" if layout == "yolo" else layout,
         columns,
         normalized=_is_normalized(boxes),
@@ -90,7 +91,9 @@ def read_text_files(
 
 def _read_lines(files: Iterable[Path], scored: bool) -> _Lines:
     width = 5 if scored else 4
-    paths, counts, heads, numbers = [], [], [], [np.empty(0)]
+    paths, counts, numbers = [], [], [np.empty(0)]
+    head: list[int] = []
+    place_of_head: dict[str, int] = defaultdict(count().__next__)
     for path in files:
         lines = read_text(path).splitlines()
         if not scored:
@@ -101,12 +104,15 @@ def _read_lines(files: Iterable[Path], scored: bool) -> _Lines:
             raise _first_bad_line(path, lines, scored) from None
         paths.append(path)
         counts.append(len(own_heads))
-        heads += own_heads
+        head += map(place_of_head.__getitem__, own_heads)
         numbers.append(own_numbers)
-    distinct, head = factorize(heads)
     image = np.arange(len(paths)).repeat(counts) if paths else np.empty(0, np.int64)
     return _Lines(
-        paths, image, list(map(clean, distinct)), head, np.concatenate(numbers).reshape(-1, width)
+        paths,
+        image,
+        list(map(clean, place_of_head)),
+        np.array(head, np.int64),
+        np.concatenate(numbers).reshape(-1, width),
     )
 
 

@@ -22,13 +22,13 @@ def read_voc(source: Path, files: Iterable[Path]) -> Annotations:
     image, names, boxes, difficult = [], [], [], []
     for path in files:
         root = _parse(path)
-        for number, element in enumerate(root.findall("{*}object"), 1):
+        for number, element in enumerate(root.findall("object"), 1):
             where = f"{path}, object {number}"
             image.append(len(images))
             names.append(_name(element, where))
             boxes.append(_box(element, where))
             difficult.append(_difficult(element, where))
-        width, height = (_number(root, f"{{*}}size/{{*}}{side}") for side in ("width", "height"))
+        width, height = (_number(root, "size", side) for side in ("width", "height"))
         size = (width, height) if width > 0 and height > 0 else None
         images.append(Image(None, path.name, stem_of(path.name), size))
     distinct, category = factorize(names)
@@ -50,28 +50,31 @@ def _parse(path: Path) -> ElementTree.Element:
         root = ElementTree.fromstring(data.lstrip())
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"{path} is not valid XML: {error}.") from None
-    if root.tag.rpartition("}")[2] != "annotation":
+    for element in root.iter() if root.tag.startswith("{") else ():  # drop a namespace
+        element.tag = element.tag.rpartition("}")[2]
+    if root.tag != "annotation":
         raise InputError(
             f"{path} is not Pascal VOC XML: its root is <{root.tag}>, not <annotation>."
         )
     return root
 
 
-def _number(element: ElementTree.Element, path: str) -> float:
+def _number(element: ElementTree.Element, group: str, tag: str) -> float:
+    parent = element.find(group)
     try:
-        return float(element.findtext(path, ""))
+        return math.nan if parent is None else float(parent.findtext(tag, ""))
     except ValueError:
         return math.nan
 
 
 def _name(element: ElementTree.Element, where: str) -> str:
-    if name := clean(element.findtext("{*}name", "")):
+    if name := clean(element.findtext("name", "")):
         return name
     raise InputError(f"{where}: <name> is missing or empty.")
 
 
 def _box(element: ElementTree.Element, where: str) -> list[float]:
-    box = [_number(element, f"{{*}}bndbox/{{*}}{corner}") for corner in _CORNERS]
+    box = [_number(element, "bndbox", corner) for corner in _CORNERS]
     for corner, value in zip(_CORNERS, box):
         if not math.isfinite(value):
             raise InputError(
@@ -83,7 +86,7 @@ def _box(element: ElementTree.Element, where: str) -> list[float]:
 
 
 def _difficult(element: ElementTree.Element, where: str) -> bool:
-    text = element.findtext("{*}difficult", "").strip()
+    text = element.findtext("difficult", "").strip()
     if text.lower() not in _FLAGS:
         raise InputError(f"{where}: <difficult> must be 0 or 1; got {text!r:.40}.")
     return _FLAGS[text.lower()]

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from torchmap.analysis.operating import OUTCOMES, rates
-from torchmap.analysis.verdicts import Verdicts, class_of_rows, having, verdicts
+from torchmap.analysis.verdicts import Verdicts, class_of_rows, curves_of, having, verdicts
 from torchmap.backend import beside, in_parallel, to_numpy
-from torchmap.engine.curves import Curves
 from torchmap.engine.tracing import trace
 from torchmap.evaluation import Evaluation
 from torchmap.primitives import argsort, descending, keep, offsets
@@ -113,9 +112,8 @@ def _table_rows(result: Evaluation, pooled: np.ndarray, present: np.ndarray) -> 
 
 def _pooled_curve(found: Verdicts, pooled: np.ndarray, targets: int) -> np.ndarray:
     """The envelope at 101 recalls, of all classes ranked as one."""
-    hits = np.flatnonzero(found.hit[pooled])
-    false = offsets(found.false[pooled], "int32")[hits]
-    curve = Curves(1, np.array([[targets]]), np.array([0, len(hits)]), hits * 0, false, hits)
+    starts = np.array([0, len(pooled)])
+    curve = curves_of(found.hit[pooled], found.false[pooled], starts, np.array([targets]))
     return curve.at_recalls(curve.envelope, _RECALLS["101-point"]).ravel()
 
 

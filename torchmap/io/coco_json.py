@@ -1,0 +1,143 @@
+"""Decode COCO's JSON into columns, with few Python objects alive at a time."""
+
+from __future__ import annotations
+
+import codecs
+import math
+import re
+from array import array
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import Raw, Struct
+
+from torchmap.errors import InputError
+from torchmap.io.files import read_bytes
+
+_PIECE = 1 << 19  # bytes of a list of results that are decoded at once, to stay in the cache
+_BETWEEN_RESULTS = re.compile(rb"\}\s*(,)\s*\{")
+_PACKED_BOX = np.dtype([("header", "u1"), ("sides", [("type", "u1"), ("value", ">f8")], 4)])
+NULL = Raw(b"null")
+
+
+class Box(Struct, array_like=True, forbid_unknown_fields=True, frozen=True, gc=False):
+    x: float = math.nan
+    y: float = math.nan
+    width: float = math.nan
+    height: float = math.nan
+
+
+class Result(Struct, gc=False):
+    image_id: int | str
+    category_id: int | str
+    bbox: Box | None = None
+    score: float = math.nan
+    segmentation: Raw = NULL
+    keypoints: Raw = NULL
+
+
+class Annotation(Result, gc=False):
+    area: float | None = None
+    iscrowd: bool | None = None
+    difficult: bool | None = None
+    ignore: bool | None = None
+
+
+class ImageEntry(Struct, gc=False):
+    id: int | str
+    file_name: str | None = None
+    coco_url: str | None = None
+    width: float | None = None
+    height: float | None = None
+    neg_category_ids: list[int | str] | None = None
+    not_exhaustive_category_ids: list[int | str] | None = None
+
+
+class CategoryEntry(Struct, gc=False):
+    id: int | str
+    name: str | int | None = None
+    frequency: str | None = None
+
+
+class Dataset(Struct):
+    annotations: list[Annotation]
+    images: list[ImageEntry] | None = None
+    categories: list[CategoryEntry] | None = None
+
+
+_DECODER = msgspec.json.Decoder(list[Result] | Dataset, strict=False)
+
+
+class Columns(NamedTuple):
+    """Annotations or results. Ids are int64 where they all fit, and objects otherwise."""
+
+    image_id: np.ndarray
+    category_id: np.ndarray
+    boxes: np.ndarray
+    scores: np.ndarray
+    shapes: np.ndarray  # the rows, with masks and keypoints still as JSON; `None` if they have none
+
+
+def decode(path: Path) -> tuple[Columns, Dataset | None]:
+    """The rows of a file, and the whole of it if it is a data set."""
+    data = read_bytes(path).removeprefix(codecs.BOM_UTF8)
+    if data[:100].lstrip().startswith(b"["):
+        try:
+            parts = [_columns(_DECODER.decode(piece), piece) for piece in _pieces(data)]
+            return Columns(*map(np.concatenate, zip(*parts))), None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            pass  # decoded whole, the file either reads or gives the true place of its fault
+    content = _decode_whole(path, data)
+    if isinstance(content, Dataset):
+        return _columns(content.annotations, data), content
+    return _columns(content, data), None
+
+
+def _pieces(data: bytes) -> Iterator[bytes]:
+    """A list as shorter lists. A cut inside a string or a nested list leaves invalid JSON."""
+    view, start, opening = memoryview(data), 0, b""
+    while cut := _BETWEEN_RESULTS.search(data, start + _PIECE):
+        yield b"".join([opening, view[start : cut.start(1)], b"]"])
+        start, opening = cut.end(1), b"["
+    yield b"".join([opening, view[start:]])
+
+
+def _decode_whole(path: Path, data: bytes) -> Any:
+    try:
+        return _DECODER.decode(data)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not in COCO's format: {error}.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        at = re.search(r"byte (\d+)\)", str(error))
+        offset = int(at[1]) if at else len(data)
+        line, near = data.count(b"\n", 0, offset) + 1, data[max(offset - 12, 0) : offset + 12]
+        raise InputError(
+            f"{path}, line {line}: this is not valid UTF-8 JSON near {str(near)[1:]}: {error}."
+        ) from None
+
+
+def _columns(rows: Sequence[Result], text: bytes) -> Columns:
+    # MessagePack writes every box in the same 37 bytes, which NumPy reads without a Python loop.
+    absent = Box()
+    packed = msgspec.msgpack.encode([row.bbox or absent for row in rows])
+    header = len(packed) - len(rows) * _PACKED_BOX.itemsize
+    boxes = np.frombuffer(packed, _PACKED_BOX, offset=header)["sides"]["value"].astype(np.float64)
+    has_shapes = b"n" in text  # "segmentation" and "keypoints" have one, and plain results none
+    return Columns(
+        _ids([row.image_id for row in rows]),
+        _ids([row.category_id for row in rows]),
+        boxes,
+        np.fromiter(map(attrgetter("score"), rows), np.float64, len(rows)),
+        np.fromiter(rows, object, len(rows)) if has_shapes else np.full(len(rows), None),
+    )
+
+
+def _ids(values: list[Any]) -> np.ndarray:
+    try:
+        return np.array(array("q", values), np.int64)  # NumPy alone would read "1_2" as 12
+    except (OverflowError, TypeError):
+        return np.array(values, object)
