@@ -8,8 +8,8 @@ import torch
 from references import assert_arrays_match, cocoeval, pycocotools
 from scenes import assert_same, fed, pred, scene, target, with_ids
 
-from torchmap import evaluate, primitives
-from torchmap.engine import greedy, matching, pairs, selection
+from torchmap import backend, evaluate, primitives, summary
+from torchmap.engine import greedy, matching, pairs
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -69,11 +69,11 @@ def test_float64_boxes_round_as_in_pycocotools(scale, shift):
 @pytest.mark.parametrize("rule", ["coco", "voc", "best-overlap"])
 @pytest.mark.parametrize("seed", range(4))
 def test_blocks_and_waves_change_nothing(seed, rule, monkeypatch):
-    preds, targets = scene(seed, classes=1, objects=20, detections=60)
+    preds, targets = scene(seed, classes=1 + seed, objects=20, detections=60)
     options = {"iou_thresholds": [0.1, 0.5, 0.7], "matching": rule, "nms_iou_threshold": 0.9}
     expected = evaluate(preds, targets, **options)
     expected.scalars()
-    for module in (primitives, selection):
+    for module in (backend, primitives, summary):
         monkeypatch.setattr(module, "block_size", lambda device: 64)
     for module in (pairs, matching):
         monkeypatch.setattr(module, "MAX_EDGES", 900)

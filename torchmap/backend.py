@@ -39,6 +39,12 @@ def block_size(device: Device) -> int:
     return 1 << 17 if device.type == "cpu" else 1 << 23
 
 
+def block_count(rows: int, device: Device) -> int:
+    """Into how many blocks to split `rows`: one, or a number that two threads share evenly."""
+    size = block_size(device)
+    return 1 if rows <= size // 2 else 2 * max(1, round(rows / size / 2))
+
+
 def with_float64(device: Device) -> Device:
     """The device itself, unless it is Apple's MPS, which has no float64."""
     return CPU if device != CPU and device.type == "mps" else device
@@ -113,6 +119,8 @@ def concat(arrays: Sequence[Array]) -> Array:
 
 
 def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
+    if len(arrays) == 1 and axis == 1:
+        return arrays[0][:, None]
     return namespace(arrays[0]).stack(tuple(arrays), axis)
 
 

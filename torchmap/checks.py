@@ -37,12 +37,11 @@ def checked(batch: Batch, ids: Sequence[ImageId], options: Options) -> Batch:
             f"In {describe_image(image, ids)}, {side} {fault.field!r} holds {value!r:.200}. "
             + fault.why
         )
-    found, truth = batch.detections, batch.targets
-    return replace(
-        batch,
-        detections=replace(found, labels=cast(found.labels, "int64")),
-        targets=replace(truth, labels=cast(truth.labels, "int64")),
-    )
+    for name in ("detections", "targets"):
+        side = getattr(batch, name)
+        if (labels := cast(side.labels, "int64")) is not side.labels:
+            batch = replace(batch, **{name: replace(side, labels=labels)})
+    return batch
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,6 @@ class Scale:
         )
         if found is None or truth is None:
             return cls()  # masks are in pixels
-        truth = namespace(truth).nan_to_num(truth)  # an unlabelled keypoint may be a NaN
         target, prediction = (float(side.max()) if len(side) else -1 for side in (truth, found))
         if target > _UNIT:
             return cls(target, prediction)
@@ -103,7 +101,8 @@ class Scale:
 
 def _coordinates(boxes: Array | None, keypoints: Array | None) -> Array | None:
     if keypoints is not None:
-        return keypoints[..., 0]  # x alone tells the scale
+        # x alone tells the scale. That of an unlabelled point may be a NaN.
+        return namespace(keypoints).nan_to_num(keypoints[..., 0])
     return boxes[:, :4] if boxes is not None and boxes.shape[1] == 5 else boxes
 
 

@@ -90,7 +90,7 @@ def iou_matrices(batch: Batch, view: View, options: Options) -> IouMatrices:
         first, cell = nonzero(new_cell), new_cell.cumsum(0) - 1
         row = take(found.rows, take(edges.detection, first))
         image = take(block.detections.image_of_row(), row) + images.start
-        label = take(block.detections.labels, row) * (not view.pooled)
+        label = take(view.labels_of(block.detections), row)
         heights = count_by(keep(cell, is_first(edges.detection)), len(first)).tolist()
         overlaps = np.split(to_numpy(cast(edges.overlap, "float32")), to_numpy(first)[1:])
         matrices = (

@@ -224,12 +224,12 @@ class Batch(Tables):
 
 @dataclass(frozen=True)
 class DetectionOutcomes(Rows):
-    labels: Array
-    scores: Array
     rank: Array  # its place by score among the detections that share its cap
     counted: Array  # a bit for each size range in which it is a false positive unless matched
     matched: Array  # whether it has a row in `Outcomes.matches`
     malformed: Array
+    labels: Array = None  # these two are the inputs' own, added once all blocks are joined
+    scores: Array = None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ def recall_key(cap: int | None) -> str:
     return "mar" if cap is None else f"mar_{cap}"
 
 
+@lru_cache(maxsize=16)
 def figures(rules: Protocol, iou_type: str) -> list[Figure]:
     ranges = list(enumerate(rules.range_names))[1:]
     at_ious = [(f"{100 * iou:g}", iou) for iou in rules.reported_ious]
@@ -86,17 +88,19 @@ def summarize(
     values: Averages, rules: Protocol, iou_type: str, frequencies: Sequence[str | None]
 ) -> dict[str, float]:
     """The value of each figure. `frequencies` has an entry for each class."""
-    scalars = {}
+    scalars, defined = {}, ~np.isnan(values.precision[0])
     for figure in figures(rules, iou_type):
         table = values.precision if figure.measure == "AP" else values.recall[..., figure.cap]
-        table = table[:, figure.size_range]
+        classes = defined[figure.size_range]
         if figure.iou is not None:
             index = rules.threshold_index(figure.iou)
-            table = table[:0] if index is None else table[index]
+            table = table[:0] if index is None else table[index : index + 1]
         if figure.frequency is not None:
-            table = table[:, np.array([f == figure.frequency for f in frequencies], dtype=bool)]
-        defined = table[~np.isnan(table)]
-        scalars[figure.key] = float(defined.sum()) / defined.size if defined.size else UNDEFINED
+            classes = classes & np.array([f == figure.frequency for f in frequencies], dtype=bool)
+        cells = table[:, figure.size_range].compress(classes, 1)
+        scalars[figure.key] = (
+            float(np.add.reduce(cells, None)) / cells.size if cells.size else UNDEFINED
+        )
     return scalars
 
 

@@ -21,7 +21,7 @@ from torchmap.backend import (
     take,
     zeros,
 )
-from torchmap.primitives import distinct, indices, lengths, offsets, suffix_max
+from torchmap.primitives import distinct, indices, lengths, offsets, repeat_index, suffix_max
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,13 @@ class Curves:
 
     def cut(self, keep: Array) -> Curves:
         """The curves with only the matches flagged in `keep`, which must be their first ones."""
-        points = nonzero(take(keep, self.match))
+        return self._with(nonzero(take(keep, self.match)))
+
+    def repeated(self, copies: Array) -> Curves:
+        """The curves with each match as many true positives in a row as it has `copies`."""
+        return self._with(repeat_index(take(copies, self.match)))
+
+    def _with(self, points: Array) -> Curves:
         columns = {k: take(getattr(self, k), points) for k in ("curve", "false_positives", "match")}
         return replace(self, starts=search(points, self.starts), **columns)
 

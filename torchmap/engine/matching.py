@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain
 from operator import or_
@@ -61,7 +61,9 @@ def match_all(batch: Batch, view: View, options: Options) -> Outcomes:
         roles = assign_roles(block, view, options)
         return compact(block, view, roles, match(roles, options.rules), options.rules)
 
-    return Outcomes.concat(in_blocks(batch, outcomes_of))
+    outcomes, found = Outcomes.concat(in_blocks(batch, outcomes_of)), batch.detections
+    detections = replace(outcomes.detections, labels=view.labels_of(found), scores=found.scores)
+    return replace(outcomes, detections=detections)
 
 
 def in_blocks(batch: Batch, work: Callable[[Batch, slice], _Result]) -> list[_Result]:
@@ -143,13 +145,10 @@ def compact(batch: Batch, view: View, roles: Roles, matches: Matches, rules: Pro
         sums = [[sum_by(slot, word & lanes, len(rows)) for word in words] for words in won]
         return stack([stack(words, 1) for words in sums], 1)
 
-    labels, target_labels = (s.labels * 0 if view.pooled else s.labels for s in (found, truth))
     malformed = roles.detections.shapes.malformed
     return Outcomes(
-        DetectionOutcomes(
-            found.counts, labels, found.scores, roles.rank, roles.counted, matched, malformed
-        ),
+        DetectionOutcomes(found.counts, roles.rank, roles.counted, matched, malformed),
         MatchOutcomes(found.counts_of(rows), collect(required), collect(forgiven)),
-        TargetOutcomes(truth.counts, target_labels, roles.target_counted),
+        TargetOutcomes(truth.counts, view.labels_of(truth), roles.target_counted),
         Pairs.between(found, truth, detection, take(matches.edges.target, taken), last_hits),
     )

@@ -11,7 +11,7 @@ from torchmap.geometry.shapes import BoundedShapes, Shapes, Windows
 from torchmap.primitives import argsort, ascending, expand_in_blocks, locate
 
 MAX_EDGES = 1 << 23  # held at once; matching them takes about 1.5 GB
-_CROWDED = 12  # targets for each detection, beyond which sorting by x pays
+_CROWDED = 8  # targets for each detection, beyond which sorting by x pays
 _X_BITS = 20  # of a float32 x, kept for the search
 
 

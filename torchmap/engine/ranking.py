@@ -4,10 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from torchmap.backend import Array, beside, count_by, nonzero, search, take
+from torchmap.backend import (
+    Array,
+    beside,
+    block_count,
+    concat,
+    count_by,
+    device_of,
+    in_parallel,
+    nonzero,
+    search,
+    take,
+    to_numpy,
+)
 from torchmap.engine.cells import number_classes
 from torchmap.primitives import (
     argsort,
@@ -18,6 +31,8 @@ from torchmap.primitives import (
     unsort,
 )
 from torchmap.structures import Outcomes
+
+_MOST_GROUPS = 8  # each costs a pass over all rows
 
 
 @dataclass(frozen=True)
@@ -45,8 +60,8 @@ def rank(outcomes: Outcomes, other_classes: Sequence[int] = ()) -> Ranking:
     found, truth = outcomes.detections, outcomes.targets
     others = beside(truth.labels, np.array(other_classes, np.int64))
     classes, (class_of_row, target_class, _) = number_classes([found.labels, truth.labels, others])
-    order = argsort(class_of_row, descending(found.scores))
     starts = offsets(count_by(class_of_row, len(classes)))
+    order = _order(class_of_row, found.scores, to_numpy(starts))
     position = nonzero(take(found.matched, order))
     return Ranking(
         outcomes,
@@ -60,3 +75,18 @@ def rank(outcomes: Outcomes, other_classes: Sequence[int] = ()) -> Ranking:
         match_class=run_of_row(search(position, starts), len(position)),
         match_row=unsort(indices(position), argsort(take(order, position))),
     )
+
+
+def _order(class_of_row: Array, scores: Array, starts: np.ndarray) -> Array:
+    """Sort a few groups of classes apart, which suits both the cache and the threads."""
+    groups = min(_MOST_GROUPS, block_count(len(scores), device_of(scores)))
+    if groups < 2:
+        return argsort(class_of_row, descending(scores))
+
+    def order_of(classes: tuple[int, int]) -> Array:
+        rows = nonzero((class_of_row >= classes[0]) & (class_of_row < classes[1]))
+        return take(rows, argsort(take(class_of_row, rows), descending(take(scores, rows))))
+
+    cuts = starts.searchsorted(np.arange(1, groups) * len(scores) // groups).tolist()
+    ends = sorted({0, *cuts, len(starts) - 1})
+    return concat(in_parallel(order_of, list(pairwise(ends)), device_of(scores)))

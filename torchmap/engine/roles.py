@@ -23,6 +23,9 @@ class View(NamedTuple):
     iou_type: str
     pooled: bool = False  # whether all classes are treated as one
 
+    def labels_of(self, objects: Objects) -> Array:
+        return objects.labels * 0 if self.pooled else objects.labels
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -64,9 +67,11 @@ def assign_roles(batch: Batch, view: View, options: Options) -> Roles:
 
     target_rows = nonzero(present)
     target_cell = take(target_cell, target_rows)
-    playing = nonzero(take(scored & ~shapes.malformed, order) & is_among(cell, target_cell))
+    if not (able := scored & ~shapes.malformed).all():
+        playing = nonzero(take(able, order))
+        order, cell = take(order, playing), take(cell, playing)
     return Roles(
-        detections=Side(shapes, take(order, playing), take(cell, playing)),
+        detections=Side(shapes, order, cell),
         targets=Side(target_shapes, target_rows, target_cell),
         rank=rank,
         counted=_size_bits(area, shapes.malformed, rules) * liable,

@@ -10,7 +10,7 @@ import numpy as np
 
 from torchmap.backend import (
     Array,
-    block_size,
+    block_count,
     cast,
     concat,
     in_parallel,
@@ -29,7 +29,7 @@ from torchmap.structures import Batch, Detections, Pairs
 def image_blocks(batch: Batch) -> list[slice]:
     """Consecutive images in even groups of about one block of detections."""
     ends, total = batch.detections.counts.cumsum(), len(batch.detections)
-    blocks = max(1, round(total / block_size(batch.device)))
+    blocks = block_count(total, batch.device)
     cuts = np.searchsorted(ends, np.arange(1, blocks) * total // blocks, side="right").tolist()
     return [slice(*ends) for ends in pairwise([*sorted({0, *cuts}), len(batch)])]
 

@@ -10,12 +10,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchmap.backend import Array, arange, beside, cast, nonzero, search, stack, take
+from torchmap.backend import (
+    Array,
+    add_at,
+    arange,
+    beside,
+    cast,
+    concat,
+    nonzero,
+    search,
+    stack,
+    take,
+)
 from torchmap.engine.curves import Curves
 from torchmap.engine.lanes import lanes_of
 from torchmap.engine.ranking import Ranking
 from torchmap.engine.roles import within_cap
-from torchmap.primitives import bit_of, indices, offsets, repeat_index, sum_by
+from torchmap.primitives import bit_of, indices, offsets, run_of_row, sum_by
 from torchmap.protocols import Protocol
 
 
@@ -87,40 +98,33 @@ def _counted_at_matches(
 def _curves(matched: _Matched, ranking: Ranking, bits: Array, targets: Array) -> Curves:
     (ranges, classes), thresholds = targets.shape, len(bits)
     # An entry is a detection in a size range where it is matched at some threshold.
-    touched = matched.hit | matched.excused
-    entry = nonzero(touched)
-    size_range, match = _row_and_column(entry, touched.shape[1])
+    entry = nonzero(matched.hit | matched.excused)
+    entries = len(entry)
+    size_range = entry // max(len(ranking.match_class), 1)
+    match = entry - size_range * len(ranking.match_class)
+    hit, excused, counted, so_far = (take(facts.ravel(), entry) for facts in matched[:4])
+
+    # In the flat (thresholds, entries) matrix, each curve is one stretch, in ranked order.
     segment = take(ranking.match_class, match) + size_range * classes
-    touched, hit, counted, so_far = (
-        take(facts.ravel(), entry)
-        for facts in (touched, matched.hit, matched.counted, matched.so_far)
-    )
+    first_entry = search(segment, arange(entry, ranges * classes))
+    row_starts = arange(entry, thresholds + 1) * entries
+    stretches = concat([(row_starts[:-1, None] + first_entry).ravel(), row_starts[-1:]])
+    point, pardon = nonzero(hit & bits[:, None]), nonzero(excused & bits[:, None])
+    starts = search(point, stretches)
+    curve, entry = run_of_row(starts, len(point)), _column(point, entries)
 
-    # An event is an entry at one threshold. Events come out curve by curve, in ranked order.
-    events = nonzero(touched & bits[:, None])
-    threshold, entry = _row_and_column(events, len(entry))
-    curve = take(segment, entry) + threshold * (ranges * classes)
-    first_event = search(curve, arange(curve, thresholds * ranges * classes + 1))
-    cleared = offsets(take(counted, entry), "int32")
+    # Take the matched detections out of the counted ones: each hit, and those excused before it.
+    cleared, pardoned = take(counted, entry), take(counted, _column(pardon, entries))
+    next_point = search(point, pardon)
+    same_curve = nonzero(next_point < take(starts, search(stretches, pardon, "right")))
+    add_at(cleared, take(next_point, same_curve), take(pardoned, same_curve))
+    running = offsets(cleared, "int32")
+    false_positives = take(so_far, entry) - running[1:] + take(take(running, starts), curve)
 
-    is_hit = (take(hit, entry) & take(bits, threshold)) != 0
-    if matched.weight is None:
-        event = nonzero(is_hit)
-    else:
-        event = repeat_index(is_hit * take(take(matched.weight, match), entry))
-    entry, curve = take(entry, event), take(curve, event)
-    cleared = take(cleared[1:], event) - take(take(cleared, first_event), curve)
-    return Curves(
-        thresholds=thresholds,
-        targets=targets,
-        starts=search(event, first_event),
-        curve=curve,
-        false_positives=take(so_far, entry) - cleared,
-        match=take(match, entry),
-    )
+    curves = Curves(thresholds, targets, starts, curve, false_positives, take(match, entry))
+    return curves if matched.weight is None else curves.repeated(matched.weight)
 
 
-def _row_and_column(flat: Array, columns: int) -> tuple[Array, Array]:
-    """`divmod` for positions in a matrix, in the way that is fastest."""
-    row = flat // max(columns, 1)
-    return row, flat - row * columns
+def _column(flat: Array, columns: int) -> Array:
+    """`flat % columns`, which NumPy computes several times faster this way."""
+    return flat - flat // max(columns, 1) * columns

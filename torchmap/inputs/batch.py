@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchmap.errors import InputError
 from torchmap.geometry import convert_boxes, format_of
-from torchmap.inputs.fields import Fields, Images, ListFields, as_real, as_tensor, fields_of
+from torchmap.inputs.fields import Fields, Images, as_real, as_tensor, fields_of
 from torchmap.inputs.masks import read_masks, reduce_masks
 from torchmap.options import BOX_WIDTHS, Options
 from torchmap.structures import Batch, ClassList, Detections, ImageId, Targets
@@ -115,8 +115,9 @@ def own_format(boxes: Any) -> str | None:
 
 
 def _boxes(fields: Fields, box_format: str, required: bool) -> Tensor:
-    given = fields.raw("boxes")
-    own = set() if set(map(type, given)) == {Tensor} else set(map(own_format, given))
+    if (plain := fields.plain("boxes", as_real, (BOX_WIDTHS[box_format],))) is not None:
+        return plain
+    own = set(map(own_format, fields.raw("boxes")))
     rotated = any(BOX_WIDTHS[name] > 4 for name in own if name)
     wanted = "xyxyxyxy" if rotated and BOX_WIDTHS[box_format] == 4 else box_format
 
@@ -152,8 +153,7 @@ def _keypoints(value: Any, name: str, count: int) -> Tensor:
 def _class_lists(truth: Fields) -> list[ClassList]:
     lists = []
     for key in ("neg_category_ids", "not_exhaustive_category_ids"):
-        images = [{"labels": (), key: value} for value in truth.per_image(key)]
-        counts, labels = ListFields(images, truth.side, truth.device).ragged(key, truth.device)
+        counts, labels = truth.ragged(key, truth.device)
         lists.append(ClassList(np.array(counts, np.int64), labels.long()))
     return lists
 

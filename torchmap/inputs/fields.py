@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ Widen = Callable[[Tensor], Tensor]
 Prepare = Callable[[Any, str], Any]  # takes a value and its name, for errors
 
 _WIDE = (torch.int64, torch.float64, torch.float32)
-_TENSORS, _ARRAYS = {Tensor}, {np.ndarray}
+_DICTS, _LISTS, _TENSORS, _ARRAYS = {dict}, {list}, {Tensor}, {np.ndarray}
 _ADVICE = {"boxes": " Check box_format.", "keypoints": " Other skeletons need keypoint_sigmas."}
 
 
@@ -88,35 +90,12 @@ class Fields(ABC):
     ) -> Tensor:
         """A new `(objects, *shape)` tensor. `prepare` sees each value, unless all are plain."""
 
+    def plain(self, key: str, widen: Widen, shape: Shape) -> Tensor | None:
+        """The column, if the quick way can make it from plain tensors of the right shape."""
+        return None
+
     def optional(self, key: str, widen: Widen) -> Tensor | None:
         return self.column(key, widen, required=False) if key in self.keys else None
-
-    def _missing(self, name: str, key: str, present: Mapping[str, Any]) -> InputError:
-        return InputError(f"{name} has no {key!r}. Add it; its keys are {list(present)}.")
-
-
-class ListFields(Fields):
-    """One dict for each image."""
-
-    def __init__(
-        self, images: Sequence[Mapping[str, Any]], side: str, device: torch.device | None
-    ) -> None:
-        self.images, self.side = images, side
-        self.keys = set().union(*images)
-        self.counts, labels = self.ragged("labels", device)
-        self.labels, self.device = labels, labels.device
-
-    def per_image(self, key: str, required: bool = True) -> Sequence[Any]:
-        if not required:
-            return [image.get(key) for image in self.images]
-        try:
-            return [image[key] for image in self.images]
-        except KeyError:
-            index = next(i for i, image in enumerate(self.images) if key not in image)
-            raise self._missing(f"{self.side}[{index}]", key, self.images[index]) from None
-
-    def raw(self, key: str) -> Sequence[Any]:
-        return self.per_image(key, required=False)
 
     def ragged(self, key: str, device: torch.device | None) -> tuple[list[int], Tensor]:
         """A field of labels with any number for each image: those numbers, and the column."""
@@ -131,29 +110,6 @@ class ListFields(Fields):
         if device is None and joined.is_cpu:
             return sizes, as_label(joined)
         return sizes, as_label(_moved(joined, with_float64(device or joined.device)))
-
-    def column(
-        self,
-        key: str,
-        widen: Widen,
-        shape: Shape = (),
-        prepare: Prepare | None = None,
-        required: bool = True,
-    ) -> Tensor:
-        values = self.per_image(key, required)
-        sizes, joined = _join(values, shape, _WIDE)
-        width = math.prod(shape)
-        if joined is not None and sizes == (
-            [n * width for n in self.counts] if shape else self.counts
-        ):
-            return widen(_moved(joined, self.device))
-        tensors = []
-        for index, (value, count) in enumerate(zip(values, self.counts)):
-            name = self._name(index, key)
-            if value is None and not required:
-                value = np.full((count, *shape), ABSENT.get(key, 0), np.float32)
-            tensors.append(as_tensor(prepare(value, name) if prepare else value, name))
-        return self._join_each(tensors, key, self.counts, widen, shape, self.device)
 
     def _join_each(
         self,
@@ -182,6 +138,56 @@ class ListFields(Fields):
 
     def _name(self, index: int, key: str) -> str:
         return f"{self.side}[{index}][{key!r}]"
+
+    def _missing(self, name: str, key: str, present: Mapping[str, Any]) -> InputError:
+        return InputError(f"{name} has no {key!r}. Add it; its keys are {list(present)}.")
+
+
+class ListFields(Fields):
+    """One dict for each image."""
+
+    def __init__(
+        self, images: Sequence[Mapping[str, Any]], side: str, device: torch.device | None
+    ) -> None:
+        self.images, self.side = images, side
+        self.keys = set().union(*images)
+        self.counts, labels = self.ragged("labels", device)
+        self.labels, self.device = labels, labels.device
+
+    def per_image(self, key: str, required: bool = True) -> Sequence[Any]:
+        try:
+            return list(map(itemgetter(key), self.images))
+        except KeyError:
+            if not required:
+                return [image.get(key) for image in self.images]
+            index = next(i for i, image in enumerate(self.images) if key not in image)
+            raise self._missing(f"{self.side}[{index}]", key, self.images[index]) from None
+
+    def raw(self, key: str) -> Sequence[Any]:
+        return self.per_image(key, required=False)
+
+    def plain(self, key: str, widen: Widen, shape: Shape) -> Tensor | None:
+        sizes, joined = _join(self.per_image(key, False), shape, _WIDE)
+        wanted = list(map(math.prod(shape).__mul__, self.counts)) if shape else self.counts
+        return None if joined is None or sizes != wanted else widen(_moved(joined, self.device))
+
+    def column(
+        self,
+        key: str,
+        widen: Widen,
+        shape: Shape = (),
+        prepare: Prepare | None = None,
+        required: bool = True,
+    ) -> Tensor:
+        if (column := self.plain(key, widen, shape)) is not None:
+            return column
+        tensors = []
+        for index, (value, count) in enumerate(zip(self.per_image(key, required), self.counts)):
+            name = self._name(index, key)
+            if value is None and not required:
+                value = np.full((count, *shape), ABSENT.get(key, 0), np.float32)
+            tensors.append(as_tensor(prepare(value, name) if prepare else value, name))
+        return self._join_each(tensors, key, self.counts, widen, shape, self.device)
 
 
 class PaddedFields(Fields):
@@ -238,9 +244,7 @@ class PaddedFields(Fields):
 
 
 def fields_of(images: Images, side: str, device: torch.device | None = None) -> Fields:
-    if type(images) in (list, tuple) and set(map(type, images)) == {
-        dict
-    }:  # the checks below are slow
+    if type(images) in (list, tuple) and set(map(type, images)) == _DICTS:  # quicker than below
         return ListFields(images, side, device)  # type: ignore[arg-type]
     if isinstance(images, Mapping):
         return PaddedFields(images, side, device)
@@ -273,9 +277,14 @@ def _join(
             sizes, joined = list(map(Tensor.numel, values)), torch.cat(values)  # type: ignore[arg-type]
         elif kinds == _ARRAYS:
             sizes, joined = [v.size for v in values], torch.from_numpy(np.concatenate(values))
+        elif kinds == _LISTS and set(map(type, chain(*values))) <= {int}:  # such as LVIS's
+            sizes, joined = (
+                list(map(len, values)),
+                torch.from_numpy(np.fromiter(chain(*values), np.int64)),
+            )
         else:
             return [], None
-    except (RuntimeError, TypeError, ValueError):
+    except (OverflowError, RuntimeError, TypeError, ValueError):
         return [], None
     # Concatenation promotes mixed types, which can round: int64 labels beside an empty float32.
     if joined.dtype not in exact and (joined.is_complex() or len({v.dtype for v in values}) > 1):
