@@ -1,9 +1,14 @@
+import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 
 from torchmap import backend
+
+# lvis and tidecv import OpenCV only to draw, and it needs system libraries that servers lack.
+sys.modules["cv2"] = mock.MagicMock()
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"

@@ -44,6 +44,7 @@ def _content(result: Evaluation, folder: ImageFolder | None) -> dict[str, Any]:
     cells = cells.where(cells["target"] != cells["predicted"])
     worst = analysis.worst_images(result, _WORST_IMAGES, best.confidence)
     worst["image_id"] = list(map(str, worst["image_id"]))  # JavaScript would round large ids
+    worst.pop("file", None)
     classes = Table(
         result.per_class() | analysis.operating_point(result.by_class, best.confidence).per_class
     )

@@ -68,13 +68,12 @@ def explorer(result: Evaluation) -> dict[str, Any]:
         to_numpy(ranking.outcomes.detections.image_of_row())[rows], return_inverse=True
     )
     arrays |= {"row_image": image_of_row, "row_class": classes[rows], "row_step": step[rows]}
-    names = result.image_files or result.image_ids
     return {
         "ious": ious,
         "confidences": confidences.tolist(),
         "choices": ["all classes", *(result.class_names[index] for index in present)],
         "classNames": result.class_names,
-        "imageNames": [str(names[index]) for index in images],
+        "imageNames": [str(result.image_ids[index]) for index in images],
         "outcomes": OUTCOMES,
         "rowStarts": starts.tolist(),
         "rowScores": np.round(scores[rows].astype(np.float64), 4).tolist(),
