@@ -1,4 +1,4 @@
-"""Fine-tune a torchvision detector on a VOC-style folder, and keep the checkpoint with the best mAP.
+"""Fine-tune a torchvision detector on a VOC-style folder, and keep its best checkpoint.
 
 python examples/finetune_voc.py FOLDER
 

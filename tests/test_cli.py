@@ -95,6 +95,6 @@ def test_errors_are_short(run, flags, message):
 
 
 def test_help_needs_no_torch():
-    code = "import sys; from torchmap.cli import parser; parser().format_help(); print('torch' in sys.modules)"
+    code = "import sys, torchmap.cli as c; c.parser().format_help(); print('torch' in sys.modules)"
     assert python("-c", code).strip() == "False"
     assert "--iou-type" in python("-m", "torchmap", "--help")

@@ -56,7 +56,8 @@ def run(args: Namespace) -> None:
             intervals = analysis.bootstrap(result, samples=args.bootstrap, seed=args.seed)
             document["intervals"] = intervals.records()
             sections.append((f"95% intervals from {args.bootstrap:,} bootstrap samples", intervals))
-        title = f"Counts are at IoU {describe_ious([points.iou])} and confidence {args.confidence:g} or more"
+        iou = describe_ious([points.iou])
+        title = f"Counts are at IoU {iou} and confidence {args.confidence:g} or more"
         total = f"{points.tp:,} TP, {points.fp:,} FP, {points.fn:,} FN"
         sections.append((f"{title}: {total}", _class_columns(classes, result)))
 

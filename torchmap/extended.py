@@ -34,7 +34,7 @@ from torchmap.summary import UNDEFINED
 
 
 def curve_array(ranking: Ranking, rules: Protocol, ranges: int, scores: bool) -> Tensor:
-    """`(T, R, K, A, caps)` on the CPU: the envelope at each recall, or the score that reaches it."""
+    """`(T, R, K, A, caps)` on the CPU: the envelope at each recall, or the score there."""
     recalls = rules.recall_thresholds
     sizes = len(rules.iou_thresholds), len(recalls), len(ranking.classes), len(rules.range_names)
     # Each cap is written as one block, in the order in which curves hold their values.

@@ -67,7 +67,7 @@ def refuse_rounded_targets(target: Images, precision: str) -> None:
             raise InputError(
                 f"precision={precision!r} has rounded the targets' {key!r} to {half}, which would "
                 "change the mAP. Have the data set return them as NumPy arrays or integer tensors, "
-                f"which Lightning leaves alone, or use precision={precision.replace('true', 'mixed')!r}."
+                "which Lightning leaves alone, or use a '-mixed' precision."
             )
 
 

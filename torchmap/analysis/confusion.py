@@ -82,7 +82,7 @@ def confusion_matrix(
         return by_class, pairing.actual[target] * background + pairing.predicted[detection]
 
     by_class, mistakes = zip(*for_each_block(result, threshold, count))
-    (hits, missed, false), classes = sum(by_class), np.arange(background)
+    (hits, missed, false), classes = np.sum(by_class, 0), np.arange(background)
     pairs, mistaken = np.unique(np.concatenate(mistakes), return_counts=True)
     last = np.full(background, background)
     parts = (classes, classes, hits), (classes, last, missed), (last, classes, false)

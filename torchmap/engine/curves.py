@@ -115,7 +115,7 @@ class Curves:
 
 @quietly
 def _needed(targets: Array, recalls: Sequence[float]) -> Array:
-    """For each number of targets and each recall, the least `n > 0` with `n / targets >= recall`."""
+    """For each count of targets and each recall, the least `n > 0` with `n / targets >= recall`."""
     total, recall = cast(targets, "float64")[:, None], beside(targets, np.array(recalls))
     near = (total * recall).round()  # the answer, or one short of it
     return cast((near + (near / total < recall)).clip(1), "int64")

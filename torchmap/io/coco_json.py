@@ -69,6 +69,7 @@ class Dataset(Struct):
     categories: list[CategoryEntry] | None = None
 
 
+_RESULTS = msgspec.json.Decoder(list[Result], strict=False)
 _DECODER = msgspec.json.Decoder(list[Result] | Dataset, strict=False)
 
 
@@ -87,7 +88,7 @@ def decode(path: Path) -> tuple[Columns, Dataset | None]:
     data = read_bytes(path).removeprefix(codecs.BOM_UTF8)
     if data[:100].lstrip().startswith(b"["):
         try:
-            parts = [_columns(_DECODER.decode(piece), piece) for piece in _pieces(data)]
+            parts = [_columns(_RESULTS.decode(piece), piece) for piece in _pieces(data)]
             return Columns(*map(np.concatenate, zip(*parts))), None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             pass  # decoded whole, the file either reads or gives the true place of its fault

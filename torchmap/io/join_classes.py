@@ -78,8 +78,9 @@ def check_classes(
     remedy = "Write the ground truth's ids, or pass --names with the model's classes in its order."
     if len(known) and unknown and len(unknown) == len(used):
         raise InputError(
-            f"{found.source} and {truth.source} have no class in common: one has {some(unknown, 3)}, "
-            f"the other {some((classes.names[label] for label in known.tolist()), 3)}. {remedy}"
+            f"{found.source} and {truth.source} have no class in common: "
+            f"one has {some(unknown, 3)}, "
+            f"the other {some(map(classes.names.get, known.tolist()), 3)}. {remedy}"
         )
     if len(known) and all(category.id is not None for category in found.categories):
         suspect = bool(unknown) and classes.by_id

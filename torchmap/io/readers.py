@@ -152,8 +152,9 @@ def _named(annotations: Annotations, names: dict[int, str]) -> list[Category]:
         category = next(i for i, c in enumerate(categories) if c.id == beyond[0])
         image = annotations.images[annotations.image[(annotations.category == category).argmax()]]
         raise InputError(
-            f"{annotations.source}, {image.file or f'image_id {image.id}'}: class {beyond[0]} is not an "
-            f"index into the {len(names)} names, which count from {min(names)}. Check --names."
+            f"{annotations.source}, {image.file or f'image_id {image.id}'}: class {beyond[0]} is "
+            f"not an index into the {len(names)} names, which count from {min(names)}. "
+            "Check --names."
         )
     for place, (index, name, _) in enumerate(categories):
         if name is None:

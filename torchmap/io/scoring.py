@@ -168,8 +168,9 @@ def _class_lists(truth: _Arranged, classes: Classes) -> list[ClassList]:
         for image in truth.images:
             if (ids := getattr(image, field)) is None:
                 raise InputError(
-                    f"{side.source}: LVIS rules need 'neg_category_ids' and 'not_exhaustive_category_ids' "
-                    f"for every image, and {_id(image)!r} lacks one. Is this an LVIS file?"
+                    f"{side.source}: LVIS rules need 'neg_category_ids' and "
+                    f"'not_exhaustive_category_ids' for every image, and {_id(image)!r} lacks one. "
+                    "Is this an LVIS file?"
                 )
             labels.append([label_of[key] for key in map(id_key, ids) if key in label_of])
         flat = np.array([label for image in labels for label in image], np.int64)

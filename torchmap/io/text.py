@@ -235,7 +235,7 @@ def _target_layout(lines: _Lines, boxes: np.ndarray) -> str:
         return "xyxy"
     if _share_outside(boxes) < _MOST_OUTSIDE or _inverted(boxes).any():
         return "yolo"
-    problem = "these normalized boxes may be corners or YOLO's centre and size. Pass --gt-format xyxy or yolo"
+    problem = "these normalized boxes may be corners or YOLO's. Pass --gt-format xyxy or yolo"
     raise lines.error(~_inverted(boxes), problem)
 
 
@@ -246,8 +246,8 @@ def _detection_layout(lines: _Lines) -> str:
         if inverted.sum() > _MOST_INVERTED * len(inverted):
             raise lines.error(
                 inverted,
-                f"{inverted.sum():,} of {len(inverted):,} boxes are inverted as `class score x1 y1 x2 "
-                "y2`. Pass --det-format xywh for sizes, or xyxy to count them as false positives",
+                f"{inverted.sum():,} of {len(inverted):,} boxes are inverted as `class score x1 y1 "
+                "x2 y2`. Pass --det-format xywh for sizes, or xyxy to count them as errors",
             )
         return "xyxy"
     could_be_corners = not _inverted(score_first).any()

@@ -48,7 +48,8 @@ def write_coco(
         found.boxes is not None and found.boxes.shape[1] > 4
     ):
         raise InputError(
-            "Only upright boxes and keypoints can be written: masks are not kept, and COCO has no rotated boxes."
+            "Only upright boxes and keypoints can be written: masks are not kept, and COCO has no "
+            "rotated boxes."
         )
     if ground_truth is None and not result.has_ids:
         warn("The targets have no unique 'image_id', so the results number the images from 0.")
