@@ -36,7 +36,7 @@ def uses_numpy(device: Device) -> bool:
 
 def block_size(device: Device) -> int:
     """Rows to handle at a time: what suits a CPU's cache, or enough to fill an accelerator."""
-    return 1 << 17 if device.type == "cpu" else 1 << 23
+    return 1 << 17 if uses_numpy(device) else 1 << 23
 
 
 def block_count(rows: int, device: Device) -> int:
