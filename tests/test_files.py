@@ -274,7 +274,7 @@ def test_bad_json(tmp_path):
         ([results[0] | {"bbox": [1, 2, 3]}], "x, y, width, height"),
         ([results[0] | {"bbox": None}], "--iou-type"),
         ([results[0], {"image_id": 0}], r"category_id.*\$\[1\]"),
-        ([results[0] | {"score": float("nan")}], "line 1.*NaN"),
+        ([results[0] | {"score": float("nan")}], "entry 0.*NaN"),
     ]:
         with pytest.raises(InputError, match=message):
             score_coco(tmp_path, dataset, found)
@@ -399,3 +399,19 @@ def test_damaged_files_give_a_result_or_our_error(kind, tmp_path):
             outcomes.add("error")
         file.write_bytes(original)
     assert outcomes == {"result", "error"}
+
+
+def test_json_as_python_and_pandas_write_it(tmp_path):
+    dataset, results = coco_content(PREDS, TARGETS)
+    diverged = [results[0] | {"bbox": [side] * 4} for side in (float("nan"), -float("inf"))]
+    empty = [row | {"bbox": [0, 0, 0, 0]} for row in diverged]
+    expected = score_coco(tmp_path, dataset, results + empty).scalars()["map"]
+    dataset["images"][0]["license"] = float("nan")
+    for row in dataset["annotations"]:
+        row |= {"iscrowd": float(row.get("iscrowd", 0)), "area": float("nan")}
+    with pytest.warns(TorchmapWarning, match="2 of .* predictions are NaN"):
+        assert score_coco(tmp_path, dataset, results + diverged).scalars()["map"] == expected
+
+    dataset["annotations"][1]["bbox"][0] = float("nan")
+    with pytest.raises(InputError, match=r"entry 1.*not finite"):
+        score_coco(tmp_path, dataset, results)

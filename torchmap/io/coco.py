@@ -49,8 +49,11 @@ def read_coco(path: Path, scored: bool) -> Annotations:
     short = np.isnan(rows.boxes[:, 3]) & ~np.isnan(rows.boxes[:, 0])
     _refuse(result, short, "has a 'bbox' that is not [x, y, width, height].")
     if scored:
-        _refuse(result, np.isnan(rows.scores), "has no 'score'. Are the two files swapped?")
+        _refuse(
+            result, np.isnan(rows.scores), "has no 'score', or a NaN. Are the two files swapped?"
+        )
         return result
+    _refuse(result, np.isinf(rows.boxes).any(1), "has a 'bbox' that is not finite.")
     _refuse(result, (rows.boxes[:, 2:] < 0).any(1), "has a 'bbox' with a negative width or height.")
     return _only_listed(result, listed_images, listed_categories)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import math
 import re
+import sys
 from array import array
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
@@ -21,14 +22,16 @@ from torchmap.io.files import read_bytes
 _PIECE = 1 << 19  # bytes of a list of results that are decoded at once, to stay in the cache
 _BETWEEN_RESULTS = re.compile(rb"\}\s*(,)\s*\{")
 _PACKED_BOX = np.dtype([("header", "u1"), ("sides", [("type", "u1"), ("value", ">f8")], 4)])
+_NOT_FINITE = re.compile(rb"(?<=[\[,:\s])(NaN|-?Infinity)(?=\s*[,\]}])")  # as Python writes them
+_UNSET = -sys.float_info.max  # a side that the file does not give
 NULL = Raw(b"null")
 
 
 class Box(Struct, array_like=True, forbid_unknown_fields=True, frozen=True, gc=False):
-    x: float = math.nan
-    y: float = math.nan
-    width: float = math.nan
-    height: float = math.nan
+    x: float = _UNSET
+    y: float = _UNSET
+    width: float = _UNSET
+    height: float = _UNSET
 
 
 class Result(Struct, gc=False):
@@ -42,9 +45,9 @@ class Result(Struct, gc=False):
 
 class Annotation(Result, gc=False):
     area: float | None = None
-    iscrowd: bool | None = None
-    difficult: bool | None = None
-    ignore: bool | None = None
+    iscrowd: bool | float | None = None
+    difficult: bool | float | None = None
+    ignore: bool | float | None = None
 
 
 class ImageEntry(Struct, gc=False):
@@ -78,7 +81,7 @@ class Columns(NamedTuple):
 
     image_id: np.ndarray
     category_id: np.ndarray
-    boxes: np.ndarray
+    boxes: np.ndarray  # NaN where a side is not given, infinite where it is given as NaN
     scores: np.ndarray
     shapes: np.ndarray  # the rows, with masks and keypoints still as JSON; `None` if they have none
 
@@ -113,6 +116,8 @@ def _decode_whole(path: Path, data: bytes) -> Any:
     except msgspec.ValidationError as error:
         raise InputError(f"{path} is not in COCO's format: {error}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        if (quoted := _NOT_FINITE.sub(rb'"\1"', data)) != data:
+            return _decode_whole(path, quoted)
         at = re.search(r"byte (\d+)\)", str(error))
         offset = int(at[1]) if at else len(data)
         line, near = data.count(b"\n", 0, offset) + 1, data[max(offset - 12, 0) : offset + 12]
@@ -127,6 +132,8 @@ def _columns(rows: Sequence[Result], text: bytes) -> Columns:
     packed = msgspec.msgpack.encode([row.bbox or absent for row in rows])
     header = len(packed) - len(rows) * _PACKED_BOX.itemsize
     boxes = np.frombuffer(packed, _PACKED_BOX, offset=header)["sides"]["value"].astype(np.float64)
+    boxes[np.isnan(boxes)] = math.inf
+    boxes[boxes == _UNSET] = math.nan
     has_shapes = b"n" in text  # "segmentation" and "keypoints" have one, and plain results none
     return Columns(
         _ids([row.image_id for row in rows]),

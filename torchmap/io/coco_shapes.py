@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from itertools import pairwise
@@ -77,8 +78,10 @@ def _drawn(polygons: list[list[float]], image: Image, name: str) -> _Rle:
         )
     width, height = map(int, image.size)
     outlines = [points for points in polygons if len(points) >= 6]  # fewer enclose nothing
-    if not all(-_FARTHEST < min(points) <= max(points) < _FARTHEST for points in outlines):
-        raise InputError(f"{name}: a polygon has a coordinate beyond the limit of {_FARTHEST:,}.")
+    if any(math.isnan(sum(points)) or max(map(abs, points)) > _FARTHEST for points in outlines):
+        raise InputError(
+            f"{name}: a polygon has a NaN, or a coordinate beyond the limit of {_FARTHEST:,}."
+        )
     if not outlines:
         return _Rle((height, width), [height * width])
     merged = drawing.merge(drawing.frPyObjects(outlines, height, width))
