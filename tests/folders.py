@@ -10,9 +10,9 @@ NAMES = ["cat", "traffic light", "café"]
 SIZE = 512
 
 
-def file_scene(seed=0):
+def file_scene(seed=0, images=12):
     """Inside a square image, and without crowds, which most formats lack."""
-    preds, targets = scene(seed)
+    preds, targets = scene(seed, images)
     for image in preds + targets:
         image["boxes"] += 64
         image.pop("iscrowd", None)

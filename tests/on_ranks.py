@@ -196,6 +196,15 @@ def the_callback_says_when_it_cannot_identify_repeats(folder):
 
 
 @check
+def the_callback_logs_within_its_process_group(folder):
+    group = [dist.new_group([rank]) for rank in range(WORLD)][RANK]
+    own = PREDS[RANK::WORLD], TARGETS[RANK::WORLD]
+    alone = distributed_trainer(Callback(process_group=group), use_distributed_sampler=False)
+    (values,) = alone.validate(replay(), loader(*own), verbose=False)
+    assert values["val_map"] == pytest.approx(whole(*own).scalars()["map"], abs=1e-6)
+
+
+@check
 def under_fabric(folder):
     fabric = lightning.Fabric(accelerator=torch.device(DEVICE).type, strategy="ddp", devices=WORLD)
     fabric.launch()

@@ -207,3 +207,12 @@ def test_figures_draw(inputs, tmp_path):
     assert (
         bars[:15] == sorted(result.per_class()["ap"][result.target_counts > 0], reverse=True)[:15]
     )
+
+
+@pytest.mark.parametrize("most", [1, 2, 9])
+def test_a_condensed_confusion_matrix_loses_no_count(most):
+    box = [[0, 0, 9, 9]]
+    result = evaluate([pred(box, [1], [label]) for label in (0, 1, 1, 2)], [target(box)] * 4)
+    names, counts = analysis.confusion_matrix(result).condensed(most)
+    expected = {1: {"all others": 3}, 2: {"1": 2, "all others": 1}, 9: {"1": 2, "2": 1}}[most]
+    assert dict(zip(names, counts[0])) == {"0": 1, "background": 0} | expected

@@ -11,7 +11,7 @@ from replay import as_dict, loader, replay, trainer
 from scenes import assert_same, padded, pred, scene, target
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from torchmap import InputError, MeanAveragePrecision, evaluate
+from torchmap import InputError, MeanAveragePrecision, adapters, evaluate
 from torchmap import MeanAveragePrecisionCallback as Callback
 
 SCENE = scene(0)
@@ -142,3 +142,38 @@ def test_log_dict_takes_compute_as_it_is():
     module.metric = MeanAveragePrecision()
     module.on_validation_epoch_end = lambda: module.log_dict(module.metric.compute())
     assert trainer().validate(module, loader(*SCENE), verbose=False)[0]["map"] == single(*SCENE)
+
+
+def test_true_half_precision_goes_by_where_the_targets_came_from():
+    found = {"boxes": [[10, 20, 300, 200], [33, 47, 120, 400]], "labels": [0, 0], "scores": [1, 1]}
+    whole = {"boxes": torch.tensor(found["boxes"]), "labels": torch.tensor([0, 0])}
+
+    def widened(preds, targets):
+        return preds, [t | {"boxes": t["boxes"].float()} for t in targets]
+
+    def adapted(preds, rows):
+        return preds, adapters.ultralytics_targets(rows[0], (640, 640), 1)
+
+    half = trainer(Callback(), precision="bf16-true")
+    assert (
+        half.validate(replay(widened), loader([found], [whole]), verbose=False)[0]["val_map"] == 1
+    )
+    with pytest.raises(InputError, match="rounded the targets"):
+        half.validate(
+            replay(adapted), loader([found], [torch.tensor([[0, 0, 0.3, 0.3, 0.1, 0.1]])])
+        )
+
+
+def test_two_callbacks_need_two_names():
+    with pytest.raises(InputError, match="name="):
+        trainer(Callback(), Callback(nms_iou_threshold=0.3)).validate(replay(), loader(*SCENE))
+
+
+def test_a_training_step_may_skip_its_batch():
+    class Skipping(type(replay())):
+        def training_step(self, batch, batch_idx):
+            return super().training_step(batch) if batch_idx else None
+
+    module, callback = Skipping(), Callback(train=True)
+    trainer(callback, limit_val_batches=0).fit(module, loader(*SCENE))
+    assert_same(callback.evaluations["train"], evaluate(*(side[4:] for side in SCENE)))

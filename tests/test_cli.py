@@ -39,6 +39,7 @@ def run(tmp_path, capsys, monkeypatch):
             {"protocol": "voc07", "matching": "best-overlap"},
         ),
         ("--max-det 5 --nms 0.4", {"max_detection_thresholds": [1, 5], "nms_iou_threshold": 0.4}),
+        ("-i 0.05 -i 0.07 --report out.html", {"iou_thresholds": [0.05, 0.07]}),
         ("--max-det 0", {"max_detection_thresholds": []}),
     ],
 )
@@ -68,6 +69,14 @@ def test_names_stay_text(run, tmp_path):
     assert "[red]x[/red]" in out and ":cat:" in out and "\x1b" not in out
 
 
+def test_each_side_can_have_its_own_names(run, tmp_path):
+    expected = run("--json -")[1]
+    write_text(tmp_path / "gt", TARGETS, names=[2, 1, 0])
+    (tmp_path / "gt.names").write_text("\n".join(NAMES[::-1]), "utf-8")
+    found = run("--gt-names gt.names --json -")[1]
+    assert json.loads(found)["map"] == pytest.approx(json.loads(expected)["map"])
+
+
 def test_two_models_are_compared(run, tmp_path):
     better = [t | {"scores": t["labels"] * 0 + 1.0} for t in TARGETS]
     write_text(tmp_path / "better", better)
@@ -86,6 +95,9 @@ def test_two_models_are_compared(run, tmp_path):
         ("--iou-type segm", "only boxes"),
         ("--json missing/out.json", "folder that exists"),
         ("--json model.names", "among the input files"),
+        ("--json dt/img01.txt", "among the input files"),
+        ("--json out --report out", "a file of its own"),
+        ("--max-det 0 10", "0 alone"),
         ("-d dt -d dt", "two to compare"),
     ],
 )

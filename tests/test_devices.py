@@ -33,6 +33,15 @@ def test_update_never_reads_a_value():
     assert metric.update_count == 2 and metric.state.device.type == "meta"
 
 
+@pytest.mark.parametrize("made_on", ["meta", "cpu"])
+def test_a_batch_without_detections_leaves_the_state_on_its_device(made_on):
+    preds, targets = scene(0)
+    metric = MeanAveragePrecision()
+    metric.update(to_device(preds, "meta"), targets)
+    metric.update(to_device([{k: v[:0] for k, v in p.items()} for p in preds], made_on), targets)
+    assert metric.state.device.type == metric.metric_state["targets.boxes"].device.type == "meta"
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_tensor_depends_on_the_default_device_or_type(kind, monkeypatch):
     monkeypatch.setattr(backend, "uses_numpy", lambda device: False)

@@ -272,7 +272,7 @@ def test_bad_json(tmp_path):
     for found, message in [
         (dataset, r"entry 0 \(image_id \d\) has no 'score'"),
         ([results[0] | {"bbox": [1, 2, 3]}], "x, y, width, height"),
-        ([results[0] | {"bbox": None}], "--iou-type"),
+        ([*results, results[0] | {"bbox": None}], "--iou-type"),
         ([results[0], {"image_id": 0}], r"category_id.*\$\[1\]"),
         ([results[0] | {"score": float("nan")}], "entry 0.*NaN"),
     ]:
@@ -415,3 +415,124 @@ def test_json_as_python_and_pandas_write_it(tmp_path):
     dataset["annotations"][1]["bbox"][0] = float("nan")
     with pytest.raises(InputError, match=r"entry 1.*not finite"):
         score_coco(tmp_path, dataset, results)
+
+
+def frames(first_id):
+    """A data set whose files are 0.jpg, 1.jpg, ... and whose ids count from `first_id`."""
+    dataset, results = coco_content(PREDS, TARGETS)
+    for image in dataset["images"]:
+        image |= {"file_name": f"{image['id']}.jpg", "id": image["id"] + first_id}
+    for row in dataset["annotations"]:
+        row["image_id"] += first_id
+    return dataset, results
+
+
+def test_file_names_never_give_way_to_ids(tmp_path):
+    dataset, results = frames(1)
+    truth, found = write_json(tmp_path / "gt.json", dataset), write_text(tmp_path / "dt", PREDS)
+    for file in found.iterdir():
+        file.rename(file.with_name(f"{int(file.stem[3:])}.txt"))
+    assert score(truth, found).scalars() == EXPECTED
+    assert score_coco(tmp_path, dataset, results).scalars() == EXPECTED  # stems in place of ids
+    (found / "0.txt").unlink()
+    (found / "5.txt").rename(found / "12.txt")
+    with pytest.raises(InputError, match="does not list: '12'"):
+        score(truth, found)
+    inner = [row for row in results if 0 < row["image_id"] < 11]  # as ids or as stems, all exist
+    by_id = score_coco(tmp_path, dataset, [r | {"image_id": r["image_id"] + 1} for r in inner])
+    assert score_coco(tmp_path, dataset, inner).scalars() == by_id.scalars()
+    assert by_id.scalars()["map"] > EXPECTED.expected["map"] / 2
+    other_split = coco_content(PREDS, TARGETS)[0] | {"annotations": results}
+    with pytest.raises(InputError, match="no image in common"):
+        score_coco(tmp_path, dataset, other_split)
+
+
+def test_file_names_that_repeat_between_videos(tmp_path):
+    dataset, results = coco_content(PREDS, TARGETS)
+    for image in dataset["images"]:
+        image["file_name"] = f"video{image['id'] // 6}/img{image['id'] % 6:02}.jpg"
+    assert score_coco(tmp_path, dataset, dataset | {"annotations": results}).scalars() == EXPECTED
+    with pytest.raises(InputError, match="several images named 'img00'"):
+        score(tmp_path / "gt.json", write_text(tmp_path / "dt", PREDS))
+
+
+def test_a_folder_keeps_its_own_names(tmp_path):
+    truth = write_text(tmp_path / "gt", TARGETS, names=None)
+    (truth / "classes.txt").write_text("\n".join(NAMES), "utf-8")
+    found, names = write_text(tmp_path / "dt", PREDS, names=[2, 1, 0]), {"names": NAMES[::-1]}
+    assert score(truth, found, names, names).scalars() == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "names, note", [(NAMES, "count the names from 1"), ([*NAMES[::-1], "x"], "truth's own")]
+)
+def test_boxes_show_what_ids_mean_beside_names(names, note, tmp_path):
+    found = [t | {"scores": torch.ones(len(t["labels"]))} for t in TARGETS]
+    dataset, results = coco_content(found, TARGETS)
+    for row in dataset["annotations"] + results:
+        row["category_id"] += 1
+    for category in dataset["categories"]:
+        category["id"] += 1
+    with pytest.warns(TorchmapWarning, match=note):
+        result = score_coco(tmp_path, dataset, results, found_options={"names": names})
+    assert result.scalars()["map"] == 1
+
+
+def test_one_class_under_an_unused_parent(tmp_path):
+    targets = [t | {"labels": t["labels"] * 0 + 1} for t in TARGETS]
+    found = [t | {"labels": t["labels"] * 0, "scores": t["labels"] * 0.5} for t in targets]
+    with pytest.raises(InputError, match="1 below"):
+        score_coco(tmp_path, *coco_content(found, targets))
+
+
+def test_a_class_between_the_known_ones_is_no_shift(tmp_path):
+    files = {"gt": "0 1 1 9 9\n2 20 20 30 30", "dt": "0 0.9 1 1 9 9\n1 0.8 50 50 60 60"}
+    for name, text in files.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.txt").write_text(text)
+    with pytest.warns(TorchmapWarning, match="lacks 1"):
+        assert score(tmp_path / "gt", tmp_path / "dt").scalars()["map"] == 0.5
+
+
+def test_layouts_that_the_flags_do_not_describe(tmp_path):
+    truth = write_text(tmp_path / "gt", TARGETS, "yolo")
+    found = write_text(tmp_path / "dt", PREDS, "yolo")
+    options = {"box_format": "cxcywh", "image_size": (SIZE, SIZE)}
+    assert score(truth, found, options, options).scalars() == EXPECTED
+    with pytest.raises(InputError, match="--gt-format yolo or xywh"):
+        read_ground_truth(truth, box_format="xywh")
+    for file in write_text(found, PREDS).iterdir():  # pixels, with the score last
+        rows = [line.rsplit(None, 5) for line in file.read_text("utf-8").splitlines()]
+        file.write_text("\n".join(" ".join([c, *box, s]) for c, s, *box in rows), "utf-8")
+    assert score(truth, found, options).scalars() == EXPECTED
+
+
+def test_notes_on_files_that_score_otherwise_than_meant(tmp_path):
+    dataset, results = coco_content(*file_scene(images=40))
+    with pytest.warns(TorchmapWarning, match="Hardly any detection"):
+        score_coco(tmp_path, dataset, [r | {"bbox": [1, 1, 2, 2]} for r in results])
+    dataset["annotations"][0]["difficult"] = 1
+    with pytest.warns(TorchmapWarning, match="--protocol voc"):
+        score_coco(tmp_path, dataset, results)
+
+
+def test_a_split_of_a_folder(tmp_path):
+    truth, found = write_text(tmp_path / "gt", TARGETS), tmp_path / "dt"
+    found.mkdir()
+    with pytest.warns(TorchmapWarning, match="is empty"):
+        assert score(truth, found).scalars()["map"] == 0
+    with pytest.warns(TorchmapWarning, match="only 5 of 12 images.*--split"):
+        score(truth, write_text(found, PREDS[:5]))
+    split = {"split": tmp_path / "val.txt"}
+    split["split"].write_text("img00\n./images/img01.jpg\n\nimg02\n")
+    expected = evaluate(PREDS[:3], TARGETS[:3]).scalars()
+    assert score(truth, found, split, split).scalars() == pytest.approx(expected)
+
+
+def test_written_lvis_ground_truth_reads_back(tmp_path):
+    lists = {"neg_category_ids": [0], "not_exhaustive_category_ids": [1]}
+    options = {"protocol": "lvis", "class_frequencies": list("rcf")}
+    result = evaluate(PREDS, [t | lists for t in TARGETS], **options)
+    write_coco(result, tmp_path / "dt.json", ground_truth=tmp_path / "gt.json")
+    again = score(tmp_path / "gt.json", tmp_path / "dt.json", protocol="lvis")
+    assert again.scalars() == pytest.approx(result.scalars())

@@ -64,3 +64,11 @@ def test_nan_points():
     targets[0]["keypoints"][0, 0] = torch.tensor([torch.nan, 1, 2])
     with pytest.raises(InputError, match=r"image 0.*Labelled keypoints"):
         evaluate(preds, targets, iou_type="keypoints")
+
+
+def test_beside_boxes_keypoints_keep_their_own_rules():
+    inputs = keypoint_scene(0)
+    both = evaluate(*inputs, iou_type=("bbox", "keypoints"))
+    for iou_type in ("bbox", "keypoints"):
+        assert both[iou_type].scalars() == evaluate(*inputs, iou_type=iou_type).scalars()
+    assert "keypoints_mar_20" in both.scalars()

@@ -148,3 +148,16 @@ def test_bad_masks_name_their_image(masks, message):
     good = one([{"size": [4, 4], "counts": [0, 16]}])
     with pytest.raises(InputError, match=r"preds\[1\]\['masks'\].*" + message):
         evaluate([good, one(masks)], [good, good], iou_type="segm")
+
+
+def test_polygons_are_not_taken_for_pixels():
+    image = {"masks": [[[10, 10, 50, 10, 50, 50]]], "labels": [0], "scores": [1]}
+    with pytest.raises(InputError, match="polygons"):
+        evaluate([image], [image], iou_type="segm")
+
+
+def test_a_padded_batch_keeps_every_field():
+    batch = {"masks": torch.ones(2, 1, 4, 4), "labels": [[0], [0]], "scores": [[1], [1]]}
+    assert evaluate(batch, batch | {"image_id": ("a", "a")}, iou_type="segm").image_ids == ["a"]
+    with pytest.raises(InputError, match=r"iscrowd.*each of 2 images"):
+        evaluate(batch, batch | {"iscrowd": torch.zeros(3, 1)}, iou_type="segm")

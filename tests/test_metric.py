@@ -32,6 +32,8 @@ def test_compute_holds_twelve_float32_scalars():
 
 @pytest.mark.parametrize("average", ["macro", "micro"])
 def test_every_key_agrees_with_torchmetrics(average):
+    if average == "micro":
+        pytest.importorskip("torchmetrics", "1.9")  # 1.6 gives its one class several columns
     preds, targets = scene(0)
     grids = np.linspace(0.5, 0.95, 10).tolist(), np.linspace(0, 1, 101).tolist()
     arguments = "xyxy", "bbox", *grids, [1, 10, 100], True, True, average, "pycocotools"
@@ -176,3 +178,30 @@ def test_printing_spells_out_control_characters():
     text = str(evaluate(*scene(0), class_metrics=True, class_names=["a\x1b[2J", "b", "c"]))
     assert "COCO rules: bbox, IoU 0.50:0.95" in text
     assert "a\\x1b[2J" in text and "\x1b" not in text
+
+
+def test_forward_goes_through_a_subclass():
+    class Confident(MeanAveragePrecision):
+        def update(self, preds, target, least):
+            kept = [{k: v[p["scores"] >= least] for k, v in p.items()} for p in preds]
+            super().update(kept, target)
+
+        def compute(self):
+            return super().compute()["map"]
+
+    metric, expected = Confident(), fed(*scene(0), score_threshold=0.5).compute()["map"]
+    assert metric(*scene(0), least=0.5) == expected == metric.compute()
+
+
+def test_a_collection_cannot_lose_later_batches():
+    metrics = {"a": MeanAveragePrecision(), "b": MeanAveragePrecision()}
+    collection = torchmetrics.MetricCollection(metrics, compute_groups=[["a", "b"]])
+    collection(*scene(0))
+    collection.update(*scene(1))
+    with pytest.raises(InputError, match="compute_groups=False"):
+        collection.compute()
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(InputError, match="no option 'nms'"):
+        evaluate(*scene(0), nms=0.5)

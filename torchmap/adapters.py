@@ -72,7 +72,7 @@ def ultralytics_preds(rows: Sequence[Tensor] | Tensor) -> list[dict[str, Tensor]
         if image.numel() and image.shape[1:] != (6,):
             raise InputError(f"rows[{index}] must be (N, 6); got {tuple(image.shape)}.")
         image = image.reshape(-1, 6)
-        preds.append({"boxes": image[:, :4], "scores": image[:, 4], "labels": image[:, 5].long()})
+        preds.append({"boxes": image[:, :4], "scores": image[:, 4], "labels": image[:, 5]})
     return preds
 
 

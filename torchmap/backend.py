@@ -50,6 +50,11 @@ def with_float64(device: Device) -> Device:
     return CPU if device != CPU and device.type == "mps" else device
 
 
+def preferred(*devices: Device | None) -> Device:
+    """The first accelerator among the devices, or else the CPU."""
+    return next((device for device in devices if device is not None and device != CPU), CPU)
+
+
 def in_parallel(
     work: Callable[[_Item], _Result], items: Sequence[_Item], device: Device
 ) -> list[_Result]:

@@ -70,6 +70,11 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
         self.evaluations: dict[str, Evaluation] = {}
         self._streams: dict[str, dict[int, _Stream]] = {stage: {} for stage in _STEPS}
 
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        others = (c for c in trainer.callbacks if isinstance(c, MeanAveragePrecisionCallback))
+        if any(other is not self and other.name == self.name for other in others):
+            raise InputError("Two mAP callbacks would log the same keys. Give one a name=.")
+
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._streams["train"] = {}
 
@@ -83,7 +88,8 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         if self.train:
-            self._add("train", 0, trainer, outputs, batch)
+            if outputs or not pl_module.automatic_optimization:  # else the step skipped the batch
+                self._add("train", 0, trainer, outputs, batch)
             if self.train is not True and (batch_idx + 1) % self.train == 0:
                 self._log_window(trainer, pl_module)
 
@@ -134,7 +140,8 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
             preds, target = preds_and_target(outputs, batch, _STEPS[stage])
         else:
             preds, target = self.extract(outputs, batch)
-        self._stream(stage, index, trainer).add(preds, target, trainer.precision)
+        self._stream(stage, index, trainer).add(preds, target)
+        refuse_rounded_targets(target, batch, trainer.precision)
 
     def _evaluate(self, stage: str, index: int, trainer: Any, pl_module: Any) -> Evaluation:
         stream = self._stream(stage, index, trainer)
@@ -154,12 +161,19 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
                 continue
             prefix = stage if count == 1 else f"{stage}_{index}"
             self.evaluations[prefix] = result
-            _log(pl_module, self._values(result, prefix), on_step=False, on_epoch=True)
+            self._log(pl_module, self._values(result, prefix))
             if stage != "train":
                 self.evaluation = result
                 if self.log_figures and trainer.is_global_zero:
                     _log_figures(result, "_".join(filter(None, (prefix, self.name))), trainer)
         self._streams[stage] = {}
+
+    def _log(self, pl_module: Any, values: dict[str, float]) -> None:
+        # All ranks hold the same values. Averaging them would change the last bit.
+        sync = {"sync_dist": True, "sync_dist_group": self.process_group, "reduce_fx": "max"}
+        when = {"on_step": False, "on_epoch": True, "batch_size": 1, "add_dataloader_idx": False}
+        for key, value in values.items():
+            pl_module.log(key, value, **when, **sync)
 
     def _log_window(self, trainer: Any, pl_module: Any) -> None:
         result = self._evaluate("train", 0, trainer, pl_module)
@@ -192,9 +206,8 @@ class _Stream:
         self.positions: list[int] = []
         self.shard, self.dataset_size = shard_of(loader), dataset_size(loader)
 
-    def add(self, preds: Images, target: Images, precision: str) -> None:
+    def add(self, preds: Images, target: Images) -> None:
         batch, ids = read_batch(preds, target, self.state.options)
-        refuse_rounded_targets(target, precision)
         real = None if self.shard is None else self.shard.advance(len(ids))
         if real is None:
             self.shard = None
@@ -217,20 +230,6 @@ def _loaders(trainer: Any, stage: str) -> list[Any]:
     combined = (trainer.fit_loop if stage == "train" else trainer._evaluation_loop)._combined_loader
     loaders = combined.flattened
     return loaders if len(loaders) == 1 or combined._mode == "sequential" else [None]
-
-
-def _log(pl_module: Any, values: dict[str, float], **when: bool) -> None:
-    # All ranks hold the same values. Averaging them would change the last bit.
-    for key, value in values.items():
-        pl_module.log(
-            key,
-            value,
-            **when,
-            batch_size=1,
-            add_dataloader_idx=False,
-            sync_dist=True,
-            reduce_fx="max",
-        )
 
 
 def _log_figures(result: Evaluation, prefix: str, trainer: Any) -> None:

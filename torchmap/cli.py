@@ -77,9 +77,11 @@ def parser() -> argparse.ArgumentParser:
         help="COCO JSON or a folder of text files; twice to compare two models",
     )
     add("-n", "--names", metavar="FILE", help="class names by index: one a line, or a data.yaml")
+    add("--gt-names", metavar="FILE", help="the ground truth's, if they are not the model's")
+    add("--split", metavar="FILE", help="a list of the images to read from folders, one a line")
     add("--gt-format", choices=FILE_FORMATS, help="only needed where the files leave it unclear")
     add("--det-format", choices=[name for name in FILE_FORMATS if name != "voc"], help="likewise")
-    add("--box-format", choices=["xyxy", "xywh", "cxcywh"], help="of the text files on both sides")
+    add("--box-format", choices=["xyxy", "xywh", "cxcywh"], help="of text files in pixels")
     add(
         "--images",
         metavar="FOLDER",
@@ -107,7 +109,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--interpolation", choices=get_args(Interpolation), help="the same, by name")
     add = rules.add_argument
-    add("-i", "--iou", type=_fraction, nargs="+", help="IoU thresholds")
+    add("-i", "--iou", type=_fraction, nargs="+", action="extend", help="IoU thresholds")
     add("--iou-type", choices=IOU_TYPES, default="bbox", help="what to score (default: bbox)")
     add("--matching", choices=get_args(Matching), help="how detections choose their targets")
     add("--max-det", metavar="N", type=_count, nargs="+", help="caps on detections; 0 for none")
@@ -144,6 +146,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         commands.error("-d takes one model, or two to compare")
     if len(args.det) == 2 and args.report:
         commands.error("--report describes one model; pass -d once")
+    if args.max_det and len(args.max_det) > 1 and 0 in args.max_det:
+        commands.error("--max-det takes 0 alone, for no cap")
+    if args.report == "-" or (args.report and args.report == args.json):
+        commands.error("--report needs a file of its own")
     if args.points is not None:
         args.interpolation = POINTS[args.points]
 

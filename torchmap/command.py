@@ -20,12 +20,13 @@ from torchmap.backend import with_float64
 from torchmap.errors import InputError
 from torchmap.evaluation import Evaluation
 from torchmap.io import read_detections, read_ground_truth
-from torchmap.options import parse_options
+from torchmap.options import FILE_FORMATS, parse_options
 from torchmap.pipeline import evaluate
 from torchmap.summary import describe_ious
 from torchmap.tables import Table, format_cell, printable
 
 _COMPARISON_SAMPLES = 200
+_NEVER_CUT = 10_000  # columns
 _HEADINGS = {"name": "class", "iou": "IoU", "ap": "AP", "ap_50": "AP50", "ap_75": "AP75"}
 _HEADINGS |= {"tp": "TP", "fp": "FP", "fn": "FN"}
 
@@ -65,9 +66,8 @@ def run(args: Namespace) -> None:
         _print(sections)
     if args.json is not None:
         encoded = msgspec.json.format(msgspec.json.encode(document)) + b"\n"
-        sys.stdout.buffer.write(encoded) if args.json == "-" else Path(args.json).write_bytes(
-            encoded
-        )
+        write = sys.stdout.buffer.write if args.json == "-" else Path(args.json).write_bytes
+        write(encoded)
     if args.report is not None:
         result.report(args.report, args.images)
     sys.stdout.flush()
@@ -80,10 +80,10 @@ def _check_output(output: str | None, args: Namespace) -> None:
     path = Path(str(output)).resolve()
     if not path.parent.is_dir() or path.is_dir():
         raise InputError(f"Cannot write {output}: it must be a file in a folder that exists.")
-    inputs = [Path(name).resolve() for name in (args.gt, *args.det, args.names) if name]
-    if path in inputs or (
-        path.parent in inputs and path.suffix.lower() == ".json" and path.exists()
-    ):
+    given = args.gt, *args.det, args.names, args.gt_names, args.split
+    inputs = [Path(name).resolve() for name in given if name]
+    is_annotation = path.exists() and path.suffix.lower() in FILE_FORMATS.values()
+    if path in inputs or (is_annotation and path.parent in inputs):
         raise InputError(f"{output} is among the input files. Choose another name for the output.")
 
 
@@ -104,19 +104,23 @@ def _evaluate(args: Namespace) -> list[Evaluation]:
         options["max_detection_thresholds"] = caps
     device = _device(args.device)
 
-    console = Console(stderr=True)
-    with progress.Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    console = Console(stderr=True, quiet=not sys.stderr.isatty())
+    with progress.Progress(console=console, transient=True, disable=console.quiet) as bar:
 
         def track(files: Sequence[Path]) -> Iterable[Path]:
             return bar.track(files, task_id=task)
 
-        shared = {"box_format": args.box_format, "names": args.names, "progress": track}
+        shared = {"box_format": args.box_format, "split": args.split, "progress": track}
         shared |= {"images": args.images, "image_size": args.image_size}
-        task = bar.add_task("Reading the ground truth", total=None)
-        truth, results = read_ground_truth(args.gt, args.gt_format, **shared), []
+        task, results = bar.add_task("Reading the ground truth", total=None), []
+        truth = read_ground_truth(
+            args.gt, args.gt_format, names=args.gt_names or args.names, **shared
+        )
         for path in args.det:
             task = bar.add_task("Reading and scoring the detections", total=None)
-            found = read_detections(path, args.det_format, **shared)
+            found = read_detections(path, args.det_format, names=args.names, **shared)
+            if args.box_format not in (None, "xywh") and found.from_coco and truth.from_coco:
+                raise InputError("--box-format is for text files. COCO's boxes are always xywh.")
             results.append(evaluate(found, truth, device=device, **options))
     return results
 
@@ -140,9 +144,7 @@ def _class_columns(classes: Table, result: Evaluation) -> Table:
 
 def _print(sections: Sequence[tuple[str, Table]]) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    console = Console(
-        width=10_000, highlight=False, markup=False, emoji=False
-    )  # never cut a number
+    console = Console(width=_NEVER_CUT, highlight=False, markup=False, emoji=False)
     for title, table in sections:
         grid = rich_table.Table(
             box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any
 
 import numpy as np
 import torch
@@ -130,7 +129,8 @@ class Evaluation:
 
     @cached_property
     def _several_parts(self) -> dict[str, Evaluation]:
-        return {f"{name}_": self._with(iou_types=(name,)) for name in self.options.iou_types}
+        options = self.options
+        return {f"{k}_": replace(self, options=options.only(k)) for k in options.iou_types}
 
     @property
     def by_class(self) -> Evaluation:
@@ -139,10 +139,7 @@ class Evaluation:
 
     @cached_property
     def _macro(self) -> Evaluation:
-        return self._with(micro=False)
-
-    def _with(self, **changes: Any) -> Evaluation:
-        return replace(self, options=replace(self.options, **changes))
+        return replace(self, options=replace(self.options, micro=False))
 
     @cached_property
     def inputs(self) -> Batch:

@@ -43,6 +43,11 @@ def identify(ids: Sequence[ImageId]) -> bool:
     return len(distinct) == len(ids) and None not in distinct
 
 
+def id_order(image_id: ImageId) -> tuple[bool, ImageId]:
+    """A sort key that puts numbers before strings."""
+    return isinstance(image_id, str), image_id
+
+
 def arrange(ids: Sequence[ImageId], hashes: np.ndarray | None, positions: np.ndarray) -> np.ndarray:
     """The records to score, in the order that ranks equal scores: by id, else by position.
 
@@ -56,7 +61,7 @@ def arrange(ids: Sequence[ImageId], hashes: np.ndarray | None, positions: np.nda
         first = {ids[record]: record for record in reversed(records)}
         records = [r for r in records if ids[r] is None or truths[ids[r]] > 1 or first[ids[r]] == r]
     if identify([ids[record] for record in records]):
-        records.sort(key=lambda record: (isinstance(ids[record], str), ids[record]))
+        records.sort(key=lambda record: id_order(ids[record]))
     return np.array(records, np.int64)
 
 

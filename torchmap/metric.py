@@ -15,12 +15,11 @@ from torchmap.distributed import is_distributed
 from torchmap.errors import InputError, warn
 from torchmap.evaluation import Evaluation
 from torchmap.extended import iou_matrices
-from torchmap.inputs import Ids, Images, read_batch
-from torchmap.options import one_of, parse_options
+from torchmap.inputs import Images, read_batch
+from torchmap.options import parse_options
 from torchmap.pipeline import Ranks, score
 from torchmap.protocols import Protocol
 from torchmap.state import State
-from torchmap.structures import Batch
 from torchmap.summary import UNDEFINED, recall_key
 
 
@@ -90,12 +89,11 @@ class MeanAveragePrecision(Metric):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        one_of("backend", backend, ("pycocotools", "faster_coco_eval"))
         if self.dist_sync_fn is not None:
             raise InputError("dist_sync_fn is not used: ranks sync through `process_group`.")
         options = parse_options(
             *(box_format, iou_type, iou_thresholds, rec_thresholds, max_detection_thresholds),
-            *(class_metrics, extended_summary, average),
+            *(class_metrics, extended_summary, average, backend),
             protocol=protocol,
             nms_iou_threshold=nms_iou_threshold,
             score_threshold=score_threshold,
@@ -117,21 +115,26 @@ class MeanAveragePrecision(Metric):
         `preds` have `boxes`, `scores` and `labels`. `target` has `boxes` and `labels`, and may
         have `iscrowd`, `area` and `image_id`. If this raises, the state is as it was.
         """
-        self._add(*read_batch(preds, target, self.state.options))
-
-    def _add(self, batch: Batch, ids: Ids) -> None:
+        batch, ids = read_batch(preds, target, self.state.options)
         self.state.add(batch.as_tensors(CPU) if self.compute_on_cpu else batch, ids)
-        vars(self)["_update_count"] += 1  # Module.__setattr__ would be a tenth of an update
+        self._set(_update_count=self.state.updates)
 
-    def forward(self, preds: Images, target: Images) -> dict[str, Any]:
-        """Add a batch, and return the result for that batch alone."""
-        alone = State(self.state.options)
-        batch, ids = read_batch(preds, target, alone.options)
-        alone.add(batch, ids)
-        result = self._as_dict(self._score(alone, self.dist_sync_on_step), alone)
-        self._add(batch, ids)
-        self._forward_cache = result  # type: ignore[assignment]
-        return result
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Add a batch as `update()` does, and return the result for that batch alone."""
+        total, syncs = self.state, self.sync_on_compute
+        self._set(
+            state=State(total.options), sync_on_compute=self.dist_sync_on_step, _update_count=0
+        )
+        try:
+            self.update(*args, **kwargs)
+            self._set(_forward_cache=self.compute())
+            total.extend(self.state)
+        finally:
+            self._set(state=total, sync_on_compute=syncs, _update_count=total.updates)
+        return self._forward_cache
+
+    def _set(self, **attributes: Any) -> None:
+        vars(self).update(attributes)  # Module.__setattr__ would be a tenth of an update
 
     def evaluate(self, gather_inputs: bool = False) -> Evaluation:
         """The whole result for everything since the last `reset()`. All ranks must call it.
@@ -140,28 +143,30 @@ class MeanAveragePrecision(Metric):
             gather_inputs: Under several ranks, also gather the predictions and targets, which
                 the confusion matrix, the error breakdown and the report need.
         """
-        return self._score(self.state, self.sync_on_compute, gather_inputs)
+        syncs = self.sync_on_compute and self.distributed_available_fn()
+        if not (syncs and is_distributed(self.process_group)):
+            return score(self.state)
+        gather_inputs |= self.state.options.extended_summary
+        return score(
+            self.state, Ranks(self.process_group, with_float64(self.device), gather_inputs)
+        )
 
     def compute(self) -> dict[str, Any]:
         """The summary as float32 tensors, with -1 where there is no ground truth."""
-        if self.update_count > 0 and not self.state.updates:
+        if self.update_count > self.state.updates:
             raise InputError(
-                "A MetricCollection counted updates that never reached this metric. Leave it out "
-                "of explicit compute_groups."
+                "A MetricCollection or a wrapper counted updates that never reached this metric. "
+                "Its state cannot be shared: pass compute_groups=False, or use it unwrapped."
             )
         result = self.evaluate()
         if not result.image_ids:
             warn("compute() has no images to score. Call update() first.")
-        return self._as_dict(result, self.state)
+        return self._as_dict(result)
 
-    def _score(self, state: State, sync: bool, gather_inputs: bool = False) -> Evaluation:
-        if not (sync and self.distributed_available_fn() and is_distributed(self.process_group)):
-            return score(state)
-        gather_inputs |= state.options.extended_summary
-        return score(state, Ranks(self.process_group, with_float64(self.device), gather_inputs))
-
-    def _as_dict(self, result: Evaluation, state: State) -> dict[str, Any]:
-        options, device = state.options, state.device or self.device
+    def _as_dict(self, result: Evaluation) -> dict[str, Any]:
+        options, device = result.options, self.device
+        if device.type != "cuda":  # NCCL can log only from the GPU, wherever the inputs were
+            device = self.state.device or device
 
         def tensor(values: Any) -> Tensor:
             return torch.from_numpy(np.fmax(np.array(values, np.float32), UNDEFINED)).to(device)
@@ -170,11 +175,11 @@ class MeanAveragePrecision(Metric):
         output: dict[str, Any] = dict(zip(scalars, tensor(list(scalars.values())).unbind()))
         for prefix, part in result.parts.items():
             if options.extended_summary:
-                output[f"{prefix}ious"] = iou_matrices(part.inputs, part.view, options)
+                output[f"{prefix}ious"] = iou_matrices(part.inputs, part.view, part.options)
                 for name in ("precision", "recall", "scores"):
                     output[prefix + name] = getattr(part, name).contiguous().to(device)
             if options.class_metrics:
-                table, recall = part.per_class(), recall_key(options.rules.caps[-1])
+                table, recall = part.per_class(), recall_key(part.rules.caps[-1])
                 columns = {"map": "ap", "map_50": "ap_50", recall: "ar"}
                 output |= {f"{prefix}{k}_per_class": tensor(table[v]) for k, v in columns.items()}
             if options.class_metrics or options.extended_summary:

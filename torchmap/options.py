@@ -26,6 +26,7 @@ class Options:
     """Checked options. `rules` is the protocol with the user's changes applied."""
 
     rules: Protocol
+    keypoint_rules: Protocol  # COCO's differ from those for boxes and masks
     box_format: str
     iou_types: tuple[str, ...]
     class_metrics: bool
@@ -37,6 +38,13 @@ class Options:
     class_frequencies: Mapping[int, str]
     keypoint_sigmas: tuple[float, ...]
 
+    def only(self, iou_type: str) -> Options:
+        """The options for one of the IoU types."""
+        if self.iou_types == (iou_type,):
+            return self
+        rules = self.keypoint_rules if iou_type == "keypoints" else self.rules
+        return replace(self, rules=rules, iou_types=(iou_type,))
+
 
 def parse_options(
     box_format: str = "xyxy",
@@ -47,6 +55,7 @@ def parse_options(
     class_metrics: bool = False,
     extended_summary: bool = False,
     average: str = "macro",
+    backend: str = "pycocotools",
     *,
     protocol: str | Protocol = "coco",
     nms_iou_threshold: float | None = None,
@@ -57,13 +66,15 @@ def parse_options(
     matching: str | None = None,
     interpolation: str | None = None,
     keypoint_sigmas: Iterable[float] | None = None,
+    **unknown: Any,
 ) -> Options:
     """Check the options that `MeanAveragePrecision` documents."""
+    if unknown:
+        raise InputError(f"There is no option {min(unknown)!r}. See help(MeanAveragePrecision).")
+    one_of("backend", backend, ("pycocotools", "faster_coco_eval"))
     iou_types = _iou_types(iou_type)
     if not isinstance(protocol, Protocol):
         protocol = protocols.PROTOCOLS[one_of("protocol", protocol, protocols.PROTOCOLS)]
-        if protocol is protocols.COCO and iou_types == ("keypoints",):
-            protocol = protocols.COCO_KEYPOINTS
 
     changes: dict[str, Any] = {}
     if matching is not None:
@@ -85,8 +96,12 @@ def parse_options(
     if score_threshold is not None:
         (score_threshold,) = _numbers("score_threshold", [score_threshold])
 
+    rules = keypoint_rules = replace(protocol, **changes)
+    if protocol is protocols.COCO and "keypoints" in iou_types:
+        keypoint_rules = replace(protocols.COCO_KEYPOINTS, **changes)
     return Options(
-        rules=replace(protocol, **changes),
+        rules=keypoint_rules if iou_types == ("keypoints",) else rules,
+        keypoint_rules=keypoint_rules,
         box_format=one_of("box_format", box_format, BOX_WIDTHS),
         iou_types=iou_types,
         class_metrics=one_of("class_metrics", class_metrics, (False, True)),

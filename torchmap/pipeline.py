@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from torchmap import identity
+from torchmap.backend import preferred
 from torchmap.checks import Scale, checked, sizes_are_known, warn_of_malformed
 from torchmap.distributed import gather
 from torchmap.engine.matching import match_all
@@ -91,10 +92,10 @@ def score(state: State, ranks: Ranks | None = None) -> Evaluation:
     """Evaluate the state, with that of all other `ranks` if they are given."""
     options = state.options
     if ranks is None:
-        shares, device = [_match_locally(state, None)], state.device or torch.device("cpu")
+        shares, device = [_match_locally(state, None)], preferred(state.device)
     else:
-        device = state.device or ranks.device
-        shares = gather(partial(_match_locally, state, ranks), ranks.group, device)
+        device, sender = state.device or ranks.device, preferred(ranks.device, state.device)
+        shares = gather(partial(_match_locally, state, ranks), ranks.group, sender)
     if any(share.options != shares[0].options for share in shares):
         raise InputError("The ranks created their metrics with different options. Use the same.")
     sized = sizes_are_known([share.scale for share in shares], options.rules)
@@ -132,7 +133,7 @@ def _match_locally(state: State, ranks: Ranks | None) -> _Share:
     views = [View(iou_type, pooled) for iou_type in options.iou_types for pooled in poolings]
     compares = ranks is not None or identity.has_repeats(ids)
     positions = None if ranks is None else ranks.positions
-    outcomes = {view: match_all(batch, view, options) for view in views}
+    outcomes = {view: match_all(batch, view, options.only(view.iou_type)) for view in views}
     in_full = ranks is None or ranks.gather_inputs
     return _Share(
         options=replace(options, class_names={}),

@@ -29,7 +29,7 @@ _LONGEST_NAME = 24
 
 def pr_curves(
     result: Evaluation,
-    labels: Sequence[int | str] | None = None,
+    labels: Sequence[int | str] | int | None = None,
     iou: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -40,9 +40,8 @@ def pr_curves(
     curves = np.concatenate([to_numpy(c.at_recalls(c.envelope, recalls)) for c in words])
     curves = curves[scored.rules.threshold_index(iou), 0]
     present = np.flatnonzero(result.target_counts)
-    shown = (
-        _largest(result, 6) if labels is None else [class_index(result, label) for label in labels]
-    )
+    labels = [labels] if isinstance(labels, int | str) else labels
+    shown = _largest(result, 6) if labels is None else [class_index(result, k) for k in labels]
     ax = _axes(ax, f"Precision and recall at IoU {describe_ious([iou])}", "recall", "precision")
     lines = [ax.plot(recalls, curves[index], linewidth=1.2)[0] for index in shown]
     names = [_text(result.class_names[index]) for index in shown]
@@ -120,12 +119,12 @@ def confusion_matrix(
     most: int = 15,
     ax: Axes | None = None,
 ) -> Axes:
-    """The `most` classes with the most targets, by default at the confidence of the best F1."""
+    """The `most` busiest classes, then the rest; by default at the confidence of the best F1."""
     if confidence is None:
         confidence = analysis.best_f1(result, iou=iou).confidence
     confusion = analysis.confusion_matrix(result, confidence, iou)
-    shown = confusion.busiest(most)
-    counts, names = confusion.among(shown), [_text(confusion.names[index]) for index in shown]
+    names, counts = confusion.condensed(most)
+    names = list(map(_text, names))
     title = f"Confusion at IoU {describe_ious([confusion.iou])}, confidence {confidence or 0:.3g}"
     ax = _axes(ax, title, "predicted", "target")
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)

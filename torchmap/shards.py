@@ -40,7 +40,8 @@ def shard_of(loader: Any) -> Shard | None:
     sampler = loader.sampler if batches is None else batches.sampler
     if not isinstance(sampler, DistributedSampler):
         return None
-    slots = range(sampler.rank, dataset_size(sampler) or 0, sampler.num_replicas)[: len(sampler)]
+    size = len(sampler.dataset)  # type: ignore[arg-type]
+    slots = range(sampler.rank, size, sampler.num_replicas)[: len(sampler)]
     if type(sampler).__iter__ is DistributedSampler.__iter__:
         positions = list(sampler)[: len(slots)]
     elif type(sampler).__iter__.__qualname__ == "DistributedSamplerWrapper.__iter__":
@@ -51,5 +52,6 @@ def shard_of(loader: Any) -> Shard | None:
 
 
 def dataset_size(loader: Any) -> int | None:
-    dataset = getattr(loader, "dataset", None)
+    """The number of images, where the loader does the batching."""
+    dataset = loader.dataset if getattr(loader, "batch_sampler", None) is not None else None
     return len(dataset) if isinstance(dataset, Sized) else None

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchmap.backend import beside, with_float64
+from torchmap.backend import beside, preferred, with_float64
 from torchmap.engine.selection import select
 from torchmap.errors import InputError
 from torchmap.inputs import Ids, Images, join_batches, read_batch
@@ -35,6 +35,7 @@ class State:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.updates = 0
+        self.device: torch.device | None = None  # where the batches will be joined
         self._selected: list[Batch] = []
         self._waiting: list[Batch] = []
         self._waiting_rows = 0
@@ -42,11 +43,6 @@ class State:
 
     def __len__(self) -> int:
         return sum(map(len, self._ids))
-
-    @property
-    def device(self) -> torch.device | None:
-        batches = self._waiting or self._selected
-        return batches[-1].device if batches else None
 
     def update(self, preds: Images, target: Images) -> None:
         self.add(*read_batch(preds, target, self.options))
@@ -57,10 +53,16 @@ class State:
             return
         self._waiting.append(batch)
         self._ids.append(ids)
+        if (device := batch.device) != self.device:
+            self.device = preferred(device, self.device)
         if self.options.nms_iou_threshold is not None:
             self._waiting_rows += len(batch.detections)
             if self._waiting_rows >= _NMS_BACKLOG:
                 self._select()
+
+    def extend(self, other: State) -> None:
+        """Add the images of a state with the same options, as one update."""
+        self.add(other._join(other._selected + other._waiting), other._id_list())
 
     def _select(self) -> None:
         if self._waiting:
@@ -81,20 +83,15 @@ class State:
         return batch.for_engine(), self._id_list()
 
     def _id_list(self) -> list[ImageId]:
-        tensors = [ids for ids in self._ids if isinstance(ids, Tensor)]
-        values = iter(
-            torch.cat([ids.to(tensors[0].device).long() for ids in tensors]).tolist()
-            if tensors
-            else ()
-        )
-        parts = (
-            [next(values) for _ in range(len(ids))] if isinstance(ids, Tensor) else ids
-            for ids in self._ids
-        )
+        """The ids, with those that are still on a device fetched in one wait."""
+        tensors = [ids.to(self.device).long() for ids in self._ids if isinstance(ids, Tensor)]
+        fetched = iter(torch.cat(tensors).tolist() if tensors else ())
+        parts = (islice(fetched, len(ids)) if isinstance(ids, Tensor) else ids for ids in self._ids)
         return list(chain.from_iterable(parts))
 
     def move_to(self, device: torch.device) -> None:
         device = with_float64(device)
+        self.device = self.device and device
         self._selected, self._waiting = (
             [batch.as_tensors(device) for batch in batches]
             for batches in (self._selected, self._waiting)
@@ -162,9 +159,11 @@ class State:
             "number of keypoint_sigmas": len(options.keypoint_sigmas),
         }
 
-    def __getstate__(self) -> tuple[Options, dict[str, Tensor]]:
-        return self.options, self.dump()
+    def __getstate__(self) -> tuple[Options, dict[str, Tensor], int]:
+        return self.options, self.dump(), self.updates
 
-    def __setstate__(self, stored: tuple[Options, dict[str, Tensor]]) -> None:
-        State.__init__(self, stored[0])
-        self.load(stored[1])
+    def __setstate__(self, stored: tuple[Options, dict[str, Tensor], int]) -> None:
+        options, tensors, updates = stored
+        State.__init__(self, options)
+        self.load(tensors)
+        self.updates = updates

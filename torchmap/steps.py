@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import torch
@@ -25,18 +26,19 @@ def preds_and_target(outputs: Any, batch: Any, step: str) -> tuple[Images, Image
     target = _target_in(batch) if target is None else target
     if preds is None or target is None:
         loss = '"loss": loss, ' if step == "training_step" else ""
-        got = (
-            f"a dict with {list(outputs)}"
-            if isinstance(outputs, Mapping)
-            else type(outputs).__name__
-        )
         raise InputError(
-            f"{step} returned {'nothing' if outputs is None else got}, in which the mAP callback "
+            f"{step} returned {_describe(outputs)}, in which the mAP callback "
             f'finds no predictions and targets. End it with `return {{{loss}"preds": preds, '
             '"target": target}`, or give the callback extract=lambda outputs, batch: '
             "(preds, target)."
         )
     return preds, target
+
+
+def _describe(outputs: Any) -> str:
+    if isinstance(outputs, Mapping):  # Lightning turns a training step's None into {}
+        return f"a dict with {list(outputs)}" if outputs else "nothing"
+    return "nothing" if outputs is None else type(outputs).__name__
 
 
 def _is_pair(outputs: Any) -> bool:
@@ -55,26 +57,38 @@ def _target_in(container: Any) -> Any:
     return container[1] if isinstance(container, Sequence) and len(container) > 1 else None
 
 
-def refuse_rounded_targets(target: Images, precision: str) -> None:
-    """True half precision casts every float tensor of the batch before any hook sees it."""
+def refuse_rounded_targets(target: Images, batch: Any, precision: str) -> None:
+    """True half precision casts every float tensor of the batch before any hook sees it.
+
+    A step may widen or scale the boxes afterwards, so their own type does not clear them.
+    """
     if (half := _HALF_TYPES.get(precision)) is None:
         return
     images = [target] if isinstance(target, Mapping) else target
+    suspect = any(v.dtype == half and _may_be_shapes(v) for v in _tensors_in(batch))
     for key in ("boxes", "keypoints", "area"):
-        given = (image.get(key) for image in images)
-        floats = [v for v in given if isinstance(v, Tensor) and v.is_floating_point() and v.numel()]
-        if any(v.dtype == half for v in floats) or (key != "area" and _look_rounded(floats, half)):
+        floats = [
+            v for v in _tensors_in([image.get(key) for image in images]) if v.is_floating_point()
+        ]
+        if any(v.dtype == half or (suspect and key != "area") for v in floats):
             raise InputError(
                 f"precision={precision!r} has rounded the targets' {key!r} to {half}, which would "
-                "change the mAP. Have the data set return them as NumPy arrays or integer tensors, "
-                "which Lightning leaves alone, or use a '-mixed' precision."
+                "change the mAP. Use a '-mixed' precision, or keep them as NumPy arrays or integer "
+                "tensors from the collate function to the callback."
             )
 
 
-def _look_rounded(floats: list[Tensor], half: torch.dtype) -> bool:
-    """Whether all values fit `half` exactly, without being small integers that would anyway."""
-    if not floats:
-        return False
-    values = torch.cat([tensor.flatten().float() for tensor in floats])
-    small_integers = (values == values.round()) & (values.abs() <= 2 / torch.finfo(half).eps)
-    return bool((values.to(half) == values).all() & ~small_integers.all()) and len(values) >= 8
+def _may_be_shapes(tensor: Tensor) -> bool:
+    """Rows of boxes or of keypoints, unlike pictures and masks, are a few numbers wide."""
+    return tensor.ndim >= 2 and 3 <= tensor.shape[-1] <= 8
+
+
+def _tensors_in(value: Any) -> Iterator[Tensor]:
+    """Those that are not empty, in the containers that Lightning looks into."""
+    if isinstance(value, Tensor) and value.numel():
+        yield value
+    elif is_dataclass(value):
+        yield from _tensors_in([getattr(value, field.name) for field in fields(value)])
+    elif isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _tensors_in(part)

@@ -32,23 +32,28 @@ class ConfusionMatrix:
 
     @cached_property
     def matrix(self) -> np.ndarray:
-        return self.among(np.arange(len(self.names)))
+        return self._pooled(np.arange(len(self.names)), len(self.names))
 
-    def among(self, classes: np.ndarray) -> np.ndarray:
-        """The rows and columns at these indices."""
-        place = np.full(len(self.names), -1)
-        place[classes] = np.arange(len(classes))
-        row, column = place[self.cells[:2]]
-        shown = (row >= 0) & (column >= 0)
-        matrix = np.zeros((len(classes), len(classes)), np.int64)
-        matrix[row[shown], column[shown]] = self.cells[2, shown]
+    def condensed(self, most: int) -> tuple[list[str], np.ndarray]:
+        """Names and matrix with up to `most` classes, and the rest pooled as one.
+
+        They are the classes with the most targets, or that targets are most often taken for.
+        """
+        row, column, count = self.cells
+        size, background = len(self.names), len(self.names) - 1
+        mistaken = count * (row != column) * (row != background)
+        weight = (np.bincount(row, count, size) + np.bincount(column, mistaken, size))[:-1]
+        shown = np.argsort(-weight, kind="stable")[: min(most, np.count_nonzero(weight))]
+        has_rest = not np.isin(self.cells[:2], [*shown, background]).all()
+        names = [*(self.names[k] for k in shown), *["all others"] * has_rest, self.names[-1]]
+        place = np.full(size, len(shown))
+        place[shown], place[background] = np.arange(len(shown)), len(names) - 1
+        return names, self._pooled(place, len(names))
+
+    def _pooled(self, place: np.ndarray, size: int) -> np.ndarray:
+        matrix = np.zeros((size, size), np.int64)
+        np.add.at(matrix, tuple(place[self.cells[:2]]), self.cells[2])
         return matrix
-
-    def busiest(self, count: int) -> np.ndarray:
-        """The indices of up to `count` classes with the most targets, then the background's."""
-        targets = np.bincount(self.cells[0], self.cells[2], len(self.names))[:-1]
-        order = np.argsort(-targets, kind="stable")[:count]
-        return np.append(order[targets[order] > 0], len(self.names) - 1)
 
     def table(self) -> Table:
         """The cells that are not 0, from the largest down."""

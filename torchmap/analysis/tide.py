@@ -46,7 +46,7 @@ class _Fix(NamedTuple):
 
 
 def error_breakdown(
-    result: Evaluation, iou: float | None = None, background_iou: float = 0.1
+    result: Evaluation, iou: float | None = None, background_iou: float | None = None
 ) -> Table:
     """For each kind of error, its count and the mean AP at `iou` that fixing only it would gain.
 
@@ -54,10 +54,12 @@ def error_breakdown(
     its class by `background_iou` to `iou`. *Class*: one of another class by `iou`. *Duplicate*: one
     of its class that was already found. *Background*: none by over `background_iou`. Else *both*.
     A target is *missed* if it is neither found nor the aim of a class or localization error.
-    The last two rows fix all false positives, and all false negatives.
+    The last two rows fix all false positives, and all false negatives. `background_iou` is 0.1
+    by default, or `iou` if that is lower.
     """
     result = result.by_class
     threshold = chosen_iou(result, iou)
+    background_iou = min(0.1, threshold) if background_iou is None else background_iou
     if not 0 <= background_iou <= threshold:
         raise InputError(
             f"background_iou must be from 0 to the IoU of {threshold}; got {background_iou}."

@@ -99,6 +99,7 @@ def compare(
 
 def _keys(result: Evaluation, metrics: Sequence[str] | None) -> list[str]:
     known = [figure.key for figure in summary.figures(result.rules, result.view.iou_type)]
+    metrics = [metrics] if isinstance(metrics, str) else metrics
     return known if metrics is None else [one_of("metrics", key, known) for key in metrics]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchmap.backend import CPU, preferred
 from torchmap.errors import InputError
 from torchmap.geometry import convert_boxes, format_of
 from torchmap.inputs.fields import Fields, Images, as_real, as_tensor, fields_of
@@ -18,6 +19,9 @@ from torchmap.options import BOX_WIDTHS, Options
 from torchmap.structures import Batch, ClassList, Detections, ImageId, Targets
 
 Ids = Sequence[ImageId] | Tensor  # a tensor is left on its device until the ids are needed
+CLASS_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
+_KEYS = {"boxes", "masks", "keypoints", "labels", "scores", "area", "valid", "image_id"}
+_KEYS |= {"iscrowd", "difficult", "ignore", *CLASS_LISTS}
 
 
 def read_batch(preds: Images, target: Images, options: Options) -> tuple[Batch, Ids]:
@@ -26,13 +30,14 @@ def read_batch(preds: Images, target: Images, options: Options) -> tuple[Batch, 
     if segm:
         preds, target = split_images(preds, "preds"), split_images(target, "target")
     found = fields_of(preds, "preds")
-    truth = fields_of(target, "target", found.device if any(found.counts) else None)
+    made_up = found.device == CPU and not any(found.counts)  # such as by `torch.empty(0)`
+    truth = fields_of(target, "target", None if made_up else found.device)
     if len(found.counts) != len(truth.counts):
         raise InputError(
             f"preds has {len(found.counts)} images and target has {len(truth.counts)}. "
             "Pass an entry with empty tensors for an image without objects."
         )
-    if found.device != truth.device:  # the empty predictions were made elsewhere
+    if found.device != truth.device:
         found = fields_of(preds, "preds", truth.device)
 
     batch = Batch(
@@ -58,9 +63,9 @@ def read_batch(preds: Images, target: Images, options: Options) -> tuple[Batch, 
 
 
 def join_batches(batches: Sequence[Batch], box_format: str) -> Batch:
-    """One batch on the device of the last. If any boxes are corners, all become corners."""
+    """One batch, on the accelerator of any. If any boxes are corners, all become corners."""
     devices = [batch.device for batch in batches]
-    home = devices[-1]
+    home = preferred(*reversed(devices))
     batches = [
         batch if at == home else batch.as_tensors(home) for batch, at in zip(batches, devices)
     ]
@@ -76,10 +81,9 @@ def split_images(images: Images, side: str) -> Sequence[Mapping[str, Any]]:
         return images
     fields = fields_of(images, side)
     split: list[dict[str, Any]] = [{} for _ in fields.counts]
-    for key, value in images.items():
-        if np.ndim(value) if isinstance(value, Tensor | np.ndarray) else isinstance(value, list):
-            for image, part in zip(split, value if len(value) == len(split) else ()):
-                image[key] = _like(part, value)
+    for key in fields.keys & _KEYS:
+        for image, part in zip(split, fields.per_image(key)):
+            image[key] = _like(part, images[key])
     return split
 
 
@@ -152,7 +156,7 @@ def _keypoints(value: Any, name: str, count: int) -> Tensor:
 
 def _class_lists(truth: Fields) -> list[ClassList]:
     lists = []
-    for key in ("neg_category_ids", "not_exhaustive_category_ids"):
+    for key in CLASS_LISTS:
         counts, labels = truth.ragged(key, truth.device)
         lists.append(ClassList(np.array(counts, np.int64), labels.long()))
     return lists

@@ -35,6 +35,7 @@ def read_masks(fields: Fields) -> list[ImageMasks]:
         if isinstance(value, list | tuple) and all(isinstance(item, Mapping) for item in value):
             image = _encoded(value, name)
         else:
+            _refuse_polygons(value, name)
             image = _dense(as_tensor(value, name), name)
         if len(image.masks) != count:
             raise InputError(
@@ -42,6 +43,20 @@ def read_masks(fields: Fields) -> list[ImageMasks]:
             )
         images.append(image)
     return images
+
+
+def _refuse_polygons(value: Any, name: str) -> None:
+    """COCO's `[[x, y, x, y, ...]]` has the shape of a mask with one row."""
+    first = value
+    for _ in ("masks", "rows"):
+        first = first[0] if isinstance(first, list | tuple) and first else None
+    if (
+        isinstance(first, list | tuple)
+        and len({v for v in first if isinstance(v, int | float) and v > 1}) > 1
+    ):
+        raise InputError(
+            f"{name} holds polygons. Pass (N, H, W) pixels or RLE, such as from `COCO.annToRLE`."
+        )
 
 
 def _dense(masks: Tensor, name: str) -> ImageMasks:

@@ -38,6 +38,7 @@ class Annotations:
         category: Each row's index into `categories`.
         boxes: `(N, 4)` in `box_format`, NaN where a row has none.
         columns: Those that the format has of `scores`, `area`, `iscrowd`, `difficult`, `ignore`.
+        names: For detections, class names by index, which apply once the ground truth is known.
         from_coco: Whether ids are a COCO file's, and its list of images is complete.
         undecoded: For COCO files, the rows with their masks and keypoints still as JSON.
         size_of: Gives an image's `(width, height)` from its stem, where the files do not.
@@ -52,6 +53,7 @@ class Annotations:
     box_format: str
     columns: Mapping[str, np.ndarray]
     normalized: bool = False
+    names: Mapping[int, str] = field(default_factory=dict)
     from_coco: bool = False
     undecoded: Any = None
     size_of: Callable[[str], tuple[float, float] | None] | None = field(default=None, compare=False)

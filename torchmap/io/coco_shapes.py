@@ -56,6 +56,8 @@ def masks(
 ) -> list[ImageMasks]:
     """The masks of each image, whose rows begin at `starts`."""
     values = _decode(annotations, rows, "segmentation", _Rle | list[list[float]])
+    if values and not any(values):
+        raise InputError(f"{annotations.source} holds only boxes: every 'segmentation' is empty.")
     result = []
     for image, (start, stop) in zip(images, pairwise(starts.tolist())):
         name = f"{annotations.source}, image_id {image.id!r}"

@@ -10,6 +10,8 @@ import numpy as np
 
 from torchmap.errors import InputError, warn
 from torchmap.io.annotations import Annotations, Category, Id, id_key, some
+from torchmap.io.evidence import Overlaps
+from torchmap.io.names import named
 
 _CONVINCING = 10  # overlapping pairs that prove a shift even though every id is a known one
 
@@ -22,8 +24,45 @@ class Classes(NamedTuple):
     names: dict[int, str]
     by_id: bool
 
+    def of(self, overlaps: Overlaps) -> tuple[np.ndarray, np.ndarray]:
+        """The labels of the detections, and of the targets that they lie on."""
+        return self.found[overlaps.found], self.truth[overlaps.truth]
 
-def join_classes(found: Annotations, truth: Annotations) -> Classes:
+    def agreeing(self, overlaps: Overlaps) -> int:
+        return int(np.equal(*self.of(overlaps)).sum())
+
+
+def join_classes(found: Annotations, truth: Annotations, overlaps: Overlaps) -> Classes:
+    """Common labels. Ids that are shifted as a whole are an error."""
+    classes = _with_names(found, truth, overlaps) if found.names else _join(found, truth)
+    _check(found, truth, classes, overlaps)
+    return classes
+
+
+def _with_names(found: Annotations, truth: Annotations, overlaps: Overlaps) -> Classes:
+    """Ids are indices into the names, unless the overlaps show that they are something else."""
+    readings = {
+        "": found.names,
+        "count the names from 1": {index + 1: name for index, name in found.names.items()},
+        "are the ground truth's own, so the names are not used": {},
+    }
+    joined, refusals = {}, []
+    for reading, names in readings.items():
+        try:
+            joined[reading] = _join(named(found, names), truth)
+        except InputError as error:
+            refusals.append(error)
+    right = {reading: classes.agreeing(overlaps) for reading, classes in joined.items()}
+    best = max(right, key=right.__getitem__)
+    if right[best] >= (2 * right[""] + _CONVINCING if "" in right else 1):
+        warn(f"{found.source}: its boxes show that the class ids {best}.")
+        return joined[best]
+    if "" not in joined:
+        raise refusals[0]
+    return joined[""]
+
+
+def _join(found: Annotations, truth: Annotations) -> Classes:
     """Labels are the ground truth's integer ids where it has them, and new numbers otherwise."""
     by_id = _joined_by_id(found, truth)
     sides = [(side.categories, _keys(side.categories, not by_id)) for side in (truth, found)]
@@ -62,16 +101,8 @@ def _keys(categories: Sequence[Category], by_name: bool) -> list[Id]:
     return [id_key(c.id if c.id is not None else "") for c in categories]
 
 
-def check_classes(
-    found: Annotations,
-    truth: Annotations,
-    classes: Classes,
-    overlapping: Callable[[], tuple[np.ndarray, np.ndarray]],
-) -> None:
-    """Report classes that only the detections have, and refuse ids that are shifted as a whole.
-
-    `overlapping` gives the labels of some detections and of the targets that they lie on.
-    """
+def _check(found: Annotations, truth: Annotations, classes: Classes, overlaps: Overlaps) -> None:
+    """Report classes that only the detections have, and refuse ids that are shifted as a whole."""
     used = np.unique(classes.found[np.bincount(found.category, minlength=len(classes.found)) > 0])
     known = np.unique(classes.truth)
     unknown = [classes.names[label] for label in np.setdiff1d(used, known).tolist()]
@@ -84,7 +115,8 @@ def check_classes(
         )
     if len(known) and all(category.id is not None for category in found.categories):
         suspect = bool(unknown) and classes.by_id
-        if shift := _shift(used, known, *overlapping(), suspect=suspect):
+        hopeless = not np.isin(used, classes.truth[truth.category]).any()
+        if shift := _shift(used, known, *classes.of(overlaps), suspect, hopeless):
             raise InputError(
                 f"{found.source}: the class ids {shift} those of {truth.source}. {remedy}"
             )
@@ -93,12 +125,22 @@ def check_classes(
             f"The ground truth lacks {len(unknown):,} of the detected classes, which no mean "
             f"includes: {some(unknown, 10)}."
         )
+    elif len(overlaps.found) > 1 and not classes.agreeing(overlaps):
+        warn(f"No detection that lies on a target has that target's class. {remedy}")
 
 
 def _shift(
-    used: np.ndarray, known: np.ndarray, predicted: np.ndarray, actual: np.ndarray, suspect: bool
+    used: np.ndarray,
+    known: np.ndarray,
+    predicted: np.ndarray,
+    actual: np.ndarray,
+    suspect: bool,
+    hopeless: bool,
 ) -> str | None:
-    """The renumbering, if any, that explains the detections' classes far better than none."""
+    """The renumbering, if any, that explains the detections' classes far better than none.
+
+    The ids are `suspect` if some are unknown, and `hopeless` if none of them has a target.
+    """
 
     def as_index(labels: np.ndarray) -> np.ndarray:
         return np.where(
@@ -114,10 +156,12 @@ def _shift(
     right = int((predicted == actual).sum())
     for description, renumber in renumberings.items():
         mended = renumber(predicted) == actual
-        if suspect and np.isin(renumber(used), known).all() and mended.sum() >= right:
+        better = mended.sum() > right or not len(predicted)
+        if suspect and better and np.isin(renumber(used), known).all():
             return description
         changed = renumber(predicted) != predicted
         gained, lost = actual[mended & changed], ((predicted == actual) & changed).sum()
-        if len(gained) >= max(_CONVINCING, 3 * lost, changed.sum() / 3) and len(set(gained)) > 1:
+        many = len(gained) >= max(_CONVINCING, 3 * lost, changed.sum() / 3)
+        if many and (hopeless or len(set(gained)) > 1):  # else a model may confuse two classes
             return description
     return None

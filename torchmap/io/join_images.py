@@ -11,27 +11,23 @@ from torchmap.errors import InputError, warn
 from torchmap.io.annotations import Annotations, Id, Image, id_key, some
 
 
-def join_images(found: Annotations, truth: Annotations) -> tuple[list[Image], np.ndarray]:
+def join_images(found: Annotations, truth: Annotations) -> tuple[list[Image], list[np.ndarray]]:
     """All images to score, the ground truth's first, and the place of each detections' image.
 
-    File stems decide where both sides have them, since two files may number images differently.
+    There are two lists of places if the detections' ids also fit the ground truth's file names.
     """
     images = list(truth.images)
     used = np.bincount(found.image, minlength=len(found.images)) > 0
-    by_stem, by_id = _lookup([i.stem for i in images]), _lookup([i.id for i in images])
-    stems: Sequence[Id | None] = [image.stem for image in found.images]
-    ids: Sequence[Id | None] = [image.id for image in found.images]
-    ways = (stems, by_stem), (ids, by_id), (ids, by_stem), (stems, by_id)
-    attempts = [_places(keys, lookup) for keys, lookup in ways]
-    places = min(attempts, key=lambda tried: ((tried[used] < 0).sum(), (tried < 0).all()))
+    has_files = any(image.stem for image in found.images)
+    places, *others = [_by_file(found, truth)] if has_files else _by_id(found, truth)
 
     names = [_name(image) for image in found.images]
     unknown = np.flatnonzero((places < 0) & used).tolist()
     if len(places) and (places < 0).all() and (unknown or not found.from_coco):
         raise InputError(
             f"{found.source} and {truth.source} have no image in common: one has "
-            f"{some(names, 2)}, the other {some(map(_name, images), 2)}. Images are joined by id, "
-            "or by file name without its suffix."
+            f"{some(names, 2)}, the other {some(map(_name, images), 2)}. Images are joined by file "
+            "name without its suffix, or else by id."
         )
     if unknown and truth.from_coco:
         raise InputError(
@@ -45,14 +41,50 @@ def join_images(found: Annotations, truth: Annotations) -> tuple[list[Image], np
         )
         places[unknown] = len(images) + np.arange(len(unknown))
         images += [found.images[i]._replace(id=None, stem=str(names[i])) for i in unknown]
+    if 0 < 2 * len(found.images) < len(truth.images):
+        warn(
+            f"{found.source} covers only {len(found.images):,} of {len(truth.images):,} images, "
+            "and the objects of the others count as missed. If the ground truth's folder holds "
+            "several splits, choose one with --split."
+        )
     for place, image in zip(places.tolist(), found.images):
         if place >= 0 and images[place].size is None:
             images[place] = images[place]._replace(size=image.size)
-    return images, places
+    return images, [places, *others]
+
+
+def _by_file(found: Annotations, truth: Annotations) -> np.ndarray:
+    """File names decide wherever they can, since two files may number their images differently."""
+    stems, their_stems = ([image.stem for image in side.images] for side in (found, truth))
+    places = _places(stems, their_stems)
+    if found.from_coco and truth.from_coco:
+        if not any(their_stems):
+            return _by_id(found, truth)[0]
+        paths = _places(*([image.file for image in side.images] for side in (found, truth)))
+        places = np.where(paths >= 0, paths, places)  # each video may have its own 0001.jpg
+    listed = set(their_stems)
+    if unclear := [stem for stem, place in zip(stems, places) if place < 0 and stem in listed]:
+        raise InputError(
+            f"{truth.source} has several images named {some(unclear, 3)}, and {found.source} does "
+            "not tell which it means. Give the detections as COCO results, with image ids."
+        )
+    if (places < 0).all() and not found.from_coco:  # the files may be named after the ids
+        return _places(stems, [image.id for image in truth.images])
+    return places
+
+
+def _by_id(found: Annotations, truth: Annotations) -> list[np.ndarray]:
+    """Some tools write an image's file stem where its id belongs."""
+    ids = [image.id for image in found.images]
+    as_ids = _places(ids, [image.id for image in truth.images])
+    as_stems = _places(ids, [image.stem for image in truth.images])
+    if (as_stems < 0).sum() < (as_ids < 0).sum():
+        return [as_stems]
+    return [as_ids, as_stems] if (as_stems >= 0).all() and (as_stems != as_ids).any() else [as_ids]
 
 
 def _name(image: Image) -> Id | None:
-    return image.stem if image.id is None else image.id
+    return image.id if image.stem is None else image.stem
 
 
 def _lookup(keys: Sequence[Id | None]) -> dict[Id, int]:
@@ -66,6 +98,8 @@ def _lookup(keys: Sequence[Id | None]) -> dict[Id, int]:
     return lookup
 
 
-def _places(keys: Sequence[Id | None], lookup: dict[Id, int]) -> np.ndarray:
+def _places(keys: Sequence[Id | None], among: Sequence[Id | None]) -> np.ndarray:
+    """Where each key stands `among` the others, or -1."""
+    lookup = _lookup(among)
     places = [-1 if key is None else lookup.get(key, lookup.get(id_key(key), -1)) for key in keys]
     return np.array(places, np.int64)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import yaml
 
 from torchmap.errors import InputError
+from torchmap.io.annotations import Annotations, Category, id_key
 from torchmap.io.files import clean, read_text
 
 
@@ -28,3 +31,30 @@ def read_names(path: str | PathLike[str]) -> dict[int, str]:
     except (yaml.YAMLError, AttributeError, KeyError, RecursionError, TypeError, ValueError):
         pass
     raise InputError(f"{path}: expected `names:` with a list, or with `index: name` lines.")
+
+
+def named(annotations: Annotations, names: Mapping[int, str]) -> Annotations:
+    """With names for its class indices, and then the listed classes that do not occur."""
+    categories = list(annotations.categories)
+    if not names or (annotations.from_coco and any(category.name for category in categories)):
+        return annotations
+    index_of = {name: index for index, name in names.items()}
+    beyond = [c.id for c in categories if c.id is not None and id_key(c.id) not in names]
+    if beyond and all(str(c.id) in index_of for c in categories):  # the names are numerals
+        categories = [Category(name=str(c.id)) for c in categories]
+    elif beyond:
+        category = next(i for i, c in enumerate(categories) if c.id == beyond[0])
+        image = annotations.images[annotations.image[(annotations.category == category).argmax()]]
+        raise InputError(
+            f"{annotations.source}, {image.file or f'image_id {image.id}'}: class {beyond[0]} is "
+            f"not an index into the {len(names)} names, which count from {min(names)}. "
+            "Check --names."
+        )
+    for place, (index, name, _) in enumerate(categories):
+        if name is None:
+            categories[place] = Category(index, names[int(index or 0)])
+        else:
+            categories[place] = Category(index_of.get(name), name)
+    seen = {category.name for category in categories}
+    categories += [Category(index, name) for index, name in names.items() if name not in seen]
+    return replace(annotations, categories=categories)

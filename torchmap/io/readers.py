@@ -9,12 +9,12 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from torchmap.errors import InputError
-from torchmap.io.annotations import Annotations, Category, Progress, id_key, some
+from torchmap.errors import InputError, warn
+from torchmap.io.annotations import Annotations, Progress, some
 from torchmap.io.coco import read_coco
-from torchmap.io.files import ImageFolder, clean, files_in, stem_of
-from torchmap.io.names import read_names
-from torchmap.io.text import read_text_files
+from torchmap.io.files import ImageFolder, clean, files_in, read_text, stem_of
+from torchmap.io.names import named, read_names
+from torchmap.io.text import Hints, read_text_files
 from torchmap.io.voc import read_voc
 from torchmap.options import FILE_FORMATS, one_of
 
@@ -31,6 +31,7 @@ def read_ground_truth(
     names: Names | None = None,
     images: Location | None = None,
     image_size: tuple[float, float] | None = None,
+    split: Location | None = None,
     progress: Progress = iter,
 ) -> Annotations:
     """Read ground truth, to pass to `evaluate()` as `target`.
@@ -39,13 +40,15 @@ def read_ground_truth(
         path: A COCO or LVIS JSON file, or a folder with an XML or text file for each image.
         format: "coco", "voc", "yolo", or for other text "xyxy", "xywh" or "cxcywh". By default
             the suffix and the values decide, and an unclear case is an error.
-        box_format: The `format` to use if the files turn out to be text.
-        names: Class names by index: a `.names` or `data.yaml` file, a list or a dict.
+        box_format: The `format` to use if the files turn out to be text, in pixels.
+        names: Class names by index: a `.names` or `data.yaml` file, a list or a dict. They serve
+            files that bring none of their own.
         images: The folder of pictures, whose sizes turn normalized boxes into pixels.
         image_size: Instead, one `(width, height)` for all.
+        split: A file that lists, one on each line, the images to read from a folder.
         progress: Wraps the list of files as it is read, as `tqdm` does.
     """
-    return _read(Path(path), False, format, box_format, names, images, image_size, progress)
+    return _read(Path(path), False, format, box_format, names, images, image_size, split, progress)
 
 
 def read_detections(
@@ -56,13 +59,14 @@ def read_detections(
     names: Names | None = None,
     images: Location | None = None,
     image_size: tuple[float, float] | None = None,
+    split: Location | None = None,
     progress: Progress = iter,
 ) -> Annotations:
     """Read detections, to pass to `evaluate()` as `preds`. See `read_ground_truth`.
 
     With `names`, the category ids of a list of COCO results are taken as indices into them.
     """
-    return _read(Path(path), True, format, box_format, names, images, image_size, progress)
+    return _read(Path(path), True, format, box_format, names, images, image_size, split, progress)
 
 
 def _read(
@@ -73,21 +77,23 @@ def _read(
     names: Names | None,
     images: Location | None,
     image_size: tuple[float, float] | None,
+    split: Location | None,
     progress: Progress,
 ) -> Annotations:
     suffix, files, names_beside = _choose_files(path, format, scored, names)
-    by_index = _names(names_beside if names is None else names)
+    by_index = _names(names_beside) or _names(names)
+    if split is not None:
+        files = _only_split(files, Path(split), suffix)
     if suffix == ".json":
         annotations = read_coco(files[0], scored)
     elif suffix == ".xml":
         annotations = read_voc(path, progress(files))
     else:
-        layout = format or (
-            box_format and one_of("box_format", box_format, ("xyxy", "xywh", "cxcywh"))
-        )
-        annotations = read_text_files(path, progress(files), scored, layout, set(by_index.values()))
-    if by_index:
-        annotations = replace(annotations, categories=_named(annotations, by_index))
+        if box_format is not None:
+            one_of("box_format", box_format, ("xyxy", "xywh", "cxcywh"))
+        hints = Hints(format, box_format, set(by_index.values()))
+        annotations = read_text_files(path, progress(files), scored, hints)
+    annotations = replace(annotations, names=by_index) if scored else named(annotations, by_index)
     if images is not None:
         return replace(annotations, size_of=ImageFolder(Path(images)).size_of)
     return replace(annotations, size_of=image_size and partial(_one_size, image_size))
@@ -97,15 +103,30 @@ def _one_size(size: tuple[float, float], stem: str) -> tuple[float, float]:
     return size
 
 
+def _only_split(files: list[Path], split: Path, suffix: str) -> list[Path]:
+    if suffix == ".json":
+        raise InputError(f"--split chooses among the files of a folder, but {files[0]} is JSON.")
+    stems = {stem_of(line.strip()) for line in read_text(split).splitlines()}
+    chosen = [file for file in files if stem_of(file.name) in stems]
+    if files and not chosen:
+        raise InputError(
+            f"{split} lists none of the images of {files[0].parent}, one on each line."
+        )
+    return chosen
+
+
 def _choose_files(
     path: Path, format: str | None, scored: bool, names: Names | None
 ) -> tuple[str, list[Path], Path | None]:
     """The suffix of the annotation files, those files, and a file of names beside them."""
+    flag = "--det-format" if scored else "--gt-format"
     suffixes = {".json", ".txt"} if scored else {".json", ".xml", ".txt"}
     if format is not None:
         allowed = [name for name, suffix in FILE_FORMATS.items() if suffix in suffixes]
         suffixes = {FILE_FORMATS[one_of("format", format, allowed)]}
         if path.is_file():
+            if path.suffix.lower() in {".json", ".xml"} - suffixes:
+                raise InputError(f"{path} is not in the format {format!r}. Leave out {flag}.")
             return suffixes.pop(), [path], None
     files = files_in(path, suffixes)
     beside = next((file for file in files if file.name.lower() == _NAMES_FILE), None)
@@ -115,7 +136,9 @@ def _choose_files(
     found = Counter(file.suffix.lower() for file in files)
     if len(found) > 1 and found[".json"] == 1 and found.total() > 2:  # a stray notes.json
         del found[".json"]
-    flag = "--det-format" if scored else "--gt-format"
+    if scored and path.is_dir() and not files_in(path, [""]):  # no file for an image without any
+        warn(f"{path} is empty, so there are no detections.")
+        return ".txt", [], None
     if not found:
         raise InputError(
             f"{path} is not, and does not hold, a {' or '.join(sorted(suffixes))} file."
@@ -137,29 +160,3 @@ def _names(names: Names | None) -> dict[int, str]:
         return read_names(names)
     pairs = names.items() if isinstance(names, Mapping) else enumerate(names or ())
     return {int(index): clean(name) for index, name in pairs}
-
-
-def _named(annotations: Annotations, names: dict[int, str]) -> list[Category]:
-    """The categories with names for their indices, then the listed classes that do not occur."""
-    categories = list(annotations.categories)
-    if annotations.from_coco and any(category.name for category in categories):
-        return categories
-    index_of = {name: index for index, name in names.items()}
-    beyond = [c.id for c in categories if c.id is not None and id_key(c.id) not in names]
-    if beyond and all(str(c.id) in index_of for c in categories):  # the names are numerals
-        categories = [Category(name=str(c.id)) for c in categories]
-    elif beyond:
-        category = next(i for i, c in enumerate(categories) if c.id == beyond[0])
-        image = annotations.images[annotations.image[(annotations.category == category).argmax()]]
-        raise InputError(
-            f"{annotations.source}, {image.file or f'image_id {image.id}'}: class {beyond[0]} is "
-            f"not an index into the {len(names)} names, which count from {min(names)}. "
-            "Check --names."
-        )
-    for place, (index, name, _) in enumerate(categories):
-        if name is None:
-            categories[place] = Category(index, names[int(index or 0)])
-        else:
-            categories[place] = Category(index_of.get(name), name)
-    seen = {category.name for category in categories}
-    return categories + [Category(index, name) for index, name in names.items() if name not in seen]

@@ -10,23 +10,22 @@ from typing import Any
 import numpy as np
 
 from torchmap.backend import Device, take
-from torchmap.engine.pairs import Side, find_edges
 from torchmap.engine.selection import select
 from torchmap.errors import InputError
 from torchmap.evaluation import Evaluation
-from torchmap.geometry import Boxes, convert_boxes
+from torchmap.geometry import convert_boxes
+from torchmap.identity import id_order
 from torchmap.inputs.masks import reduce_masks
 from torchmap.io import coco_shapes
 from torchmap.io.annotations import Annotations, Id, Image, id_key, some
-from torchmap.io.join_classes import Classes, check_classes, join_classes
+from torchmap.io.evidence import Overlaps, note_surprises, sample_overlaps
+from torchmap.io.join_classes import Classes, join_classes
 from torchmap.io.join_images import join_images
 from torchmap.options import FREQUENCIES, Options
 from torchmap.pipeline import score
-from torchmap.primitives import argsort, descending, is_first, keep, offsets
+from torchmap.primitives import argsort, offsets
 from torchmap.state import State
 from torchmap.structures import Batch, ClassList, Detections, Targets
-
-_SAMPLE = 20_000  # detections that are looked at for signs of shifted class ids
 
 
 def score_files(
@@ -34,17 +33,25 @@ def score_files(
 ) -> Evaluation:
     if "scores" not in found.columns or "scores" in truth.columns:
         raise InputError("evaluate() takes read_detections() first and read_ground_truth() second.")
-    images, places = join_images(found, truth)
-    order = sorted(
-        range(len(images)), key=lambda i: (isinstance(_id(images[i]), str), _id(images[i]))
-    )
+    formats = found.box_format, truth.box_format
+    options = replace(options, box_format="xywh" if "xywh" in formats else "xyxy")
+    images, readings = join_images(found, truth)
+    order = sorted(range(len(images)), key=lambda i: id_order(_id(images[i])))
     images, new_place = [images[i] for i in order], np.argsort(order)
-    classes = join_classes(found, truth)
-    ours = _Arranged.of(
-        found, new_place[places[found.image]] if len(images) else found.image, classes.found, images
-    )
-    theirs = _Arranged.of(truth, new_place[truth.image], classes.truth, images)
+    theirs = _Arranged.of(truth, new_place[truth.image], images)
 
+    def joined(places: np.ndarray) -> tuple[_Arranged, Batch, Overlaps]:
+        ours = _Arranged.of(found, new_place[places[found.image]], images)
+        batch = _batch(ours, theirs, options)
+        return ours, batch, sample_overlaps(batch, options.box_format)
+
+    ours, batch, overlaps = max(map(joined, readings), key=lambda join: len(join[2].found))
+    classes = join_classes(found, truth, overlaps)
+    batch = Batch(
+        replace(batch.detections, labels=classes.found[batch.detections.labels]),
+        replace(batch.targets, labels=classes.truth[batch.targets.labels]),
+        *(_class_lists(theirs, classes) if options.rules.federated else ()),
+    )
     frequencies = {
         label: FREQUENCIES[category.frequency]
         for label, category in zip(classes.truth.tolist(), truth.categories)
@@ -52,12 +59,10 @@ def score_files(
     }
     options = replace(
         options,
-        box_format="xywh" if "xywh" in (found.box_format, truth.box_format) else "xyxy",
         class_names=classes.names | dict(options.class_names),
         class_frequencies=frequencies | dict(options.class_frequencies),
     )
-    batch = _batch(ours, theirs, classes, options)
-    check_classes(found, truth, classes, partial(_overlapping_labels, batch, options.box_format))
+    note_surprises(truth, overlaps, options.rules)
 
     state = State(options)
     ready = _with_masks(batch, ours, theirs, options, device, across_classes=options.micro)
@@ -84,18 +89,10 @@ class _Arranged:
     images: Sequence[Image]
     rows: np.ndarray
     counts: np.ndarray
-    labels: np.ndarray
 
     @classmethod
-    def of(
-        cls,
-        annotations: Annotations,
-        image: np.ndarray,
-        labels: np.ndarray,
-        images: Sequence[Image],
-    ) -> _Arranged:
-        rows, counts = argsort(image), np.bincount(image, minlength=len(images))
-        return cls(annotations, images, rows, counts, labels[annotations.category[rows]])
+    def of(cls, annotations: Annotations, image: np.ndarray, images: Sequence[Image]) -> _Arranged:
+        return cls(annotations, images, argsort(image), np.bincount(image, minlength=len(images)))
 
     def columns(
         self, sizes: np.ndarray | None, options: Options, needs_boxes: bool
@@ -105,10 +102,12 @@ class _Arranged:
         columns = {
             name: column[self.rows] for name, column in side.columns.items() if name in wanted
         }
-        boxes = take(side.boxes, self.rows)
+        columns["labels"], boxes = take(side.category, self.rows), take(side.boxes, self.rows)
         absent = np.isnan(boxes[:, 0]) & side.from_coco
         if needs_boxes and absent.any():
             where = side.describe(int(self.rows[absent.argmax()]))
+            if "bbox" not in options.iou_types:
+                raise InputError(f"{where} has no 'bbox', which NMS needs.")
             raise InputError(f"{where} has no 'bbox'. For masks or keypoints, pass --iou-type.")
         if side.normalized and sizes is not None:
             boxes = boxes * np.tile(sizes, 2).repeat(self.counts, 0)
@@ -123,14 +122,13 @@ class _Arranged:
         return columns
 
 
-def _batch(found: _Arranged, truth: _Arranged, classes: Classes, options: Options) -> Batch:
+def _batch(found: _Arranged, truth: _Arranged, options: Options) -> Batch:
+    """The rows of both sides, labelled with each one's own index into its categories."""
     sizes, bbox = _sizes(found, truth), "bbox" in options.iou_types
     ours = found.columns(sizes, options, bbox or options.nms_iou_threshold is not None)
-    lists = _class_lists(truth, classes) if options.rules.federated else ()
     return Batch(
-        Detections(found.counts, found.labels, **ours),
-        Targets(truth.counts, truth.labels, **truth.columns(sizes, options, bbox)),
-        *lists,
+        Detections(found.counts, **ours),
+        Targets(truth.counts, **truth.columns(sizes, options, bbox)),
     )
 
 
@@ -176,25 +174,6 @@ def _class_lists(truth: _Arranged, classes: Classes) -> list[ClassList]:
         flat = np.array([label for image in labels for label in image], np.int64)
         lists.append(ClassList(np.array(list(map(len, labels)), np.int64), flat))
     return lists
-
-
-def _overlapping_labels(batch: Batch, box_format: str) -> tuple[np.ndarray, np.ndarray]:
-    """For some targets, the label of the best-scored detection that lies on each, and its own."""
-    images = min(len(batch), int(np.searchsorted(batch.detections.starts(), _SAMPLE)))
-    sample = batch.of_images(slice(0, images))
-    found, truth = sample.detections, sample.targets
-    if found.boxes is None or truth.boxes is None:
-        return found.labels[:0], truth.labels[:0]
-    sides = []
-    for side in (found, truth):
-        shapes = Boxes(side.boxes, box_format)
-        rows = np.flatnonzero(~shapes.malformed)[:_SAMPLE]
-        sides.append(Side(shapes, rows, side.image_of_row()[rows]))
-    edges = find_edges(sides[0], sides[1], None, 0.7)
-    detection, target = sides[0].rows[edges.detection], sides[1].rows[edges.target]
-    order = argsort(target, descending(found.scores[detection]))
-    best = keep(order, is_first(target[order]))
-    return found.labels[detection[best]], truth.labels[target[best]]
 
 
 def _with_masks(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from torchmap.engine.roles import stated_area
 from torchmap.errors import InputError, warn
 from torchmap.evaluation import Evaluation
 from torchmap.geometry import convert_boxes, shapes_of
+from torchmap.inputs.batch import CLASS_LISTS
 from torchmap.structures import Objects
 
 if TYPE_CHECKING:
@@ -43,60 +45,70 @@ def write_coco(
         group = source.process_group
         if is_distributed(group) and dist.get_rank(group) > 0:
             return
-    found, truth = result.inputs.detections, result.inputs.targets
-    if result.options.iou_types == ("segm",) or (
-        found.boxes is not None and found.boxes.shape[1] > 4
-    ):
+    found = result.inputs.detections
+    is_rotated = found.boxes is not None and found.boxes.shape[1] > 4
+    if is_rotated or result.options.iou_types == ("segm",):
         raise InputError(
             "Only upright boxes and keypoints can be written: masks are not kept, and COCO has no "
             "rotated boxes."
         )
+    if not result.sizes_known:
+        raise InputError("The boxes are normalized, but COCO's are in pixels. Scale them first.")
     if ground_truth is None and not result.has_ids:
         warn("The targets have no unique 'image_id', so the results number the images from 0.")
 
-    def category_id(label: int) -> int:
-        try:
-            if category_ids is None or isinstance(category_ids, Mapping) or label >= 0:
-                return label if category_ids is None else int(category_ids[label])
-        except LookupError:
-            pass
-        raise InputError(f"category_ids has no entry for the label {label}.")
-
-    def rows(side: Objects, **more: Any) -> list[dict[str, Any]]:
-        labels = side.labels.tolist()
-        ids = {label: category_id(label) for label in set(labels)}
-        columns = {
-            "image_id": [result.image_ids[image] for image in side.image_of_row().tolist()],
-            "category_id": [ids[label] for label in labels],
-        }
-        # JSON has no NaN. As zeros, malformed predictions remain false positives.
-        if side.boxes is not None:
-            boxes = to_numpy(convert_boxes(side.boxes, result.options.box_format, "xywh"))
-            columns["bbox"] = np.where(np.isfinite(boxes).all(1, keepdims=True), boxes, 0).tolist()
-        if side.keypoints is not None:
-            points = np.nan_to_num(to_numpy(side.keypoints), posinf=0, neginf=0)
-            columns["keypoints"] = points.reshape(len(points), 3 * points.shape[1]).tolist()
-            more["num_keypoints"] = (points[..., 2] > 0).sum(1)
-        columns |= {name: np.nan_to_num(to_numpy(column)).tolist() for name, column in more.items()}
-        return [dict(zip(columns, row)) for row in zip(*columns.values())]
-
-    files = {path: rows(found, score=found.scores)}
+    id_of = cache(partial(_category_id, category_ids))
+    files: dict[Any, Any] = {path: _rows(result, found, id_of, score=found.scores)}
     if ground_truth is not None:
-        iou_type = next(name for name in result.options.iou_types if name != "segm")
-        area = stated_area(truth, shapes_of(truth, result.inputs, iou_type, result.options))
-        flags = {
-            name: to_numpy(truth.flagged([name])).astype(int)
-            for name in {"iscrowd", *result.rules.ignored_by}
-        }
-        part = result[iou_type].by_class
-        files[ground_truth] = {  # type: ignore[assignment]
-            "info": {},
-            "images": [{"id": image_id} for image_id in result.image_ids],
-            "categories": [
-                {"id": category_id(k), "name": name}
-                for k, name in zip(part.classes.tolist(), part.class_names)
-            ],
-            "annotations": rows(truth, id=np.arange(1, len(truth) + 1), area=area, **flags),
-        }
+        files[ground_truth] = _dataset(result, id_of)
     for location, content in files.items():
         Path(location).write_bytes(msgspec.json.encode(content))
+
+
+def _category_id(ids: Sequence[int] | Mapping[int, int] | None, label: int) -> int:
+    if ids is None:
+        return label
+    if label not in (ids if isinstance(ids, Mapping) else range(len(ids))):
+        raise InputError(f"category_ids has no entry for the label {label}.")
+    return int(ids[label])
+
+
+def _rows(
+    result: Evaluation, side: Objects, id_of: Callable[[int], int], **more: Any
+) -> list[dict[str, Any]]:
+    columns = {
+        "image_id": [result.image_ids[image] for image in side.image_of_row().tolist()],
+        "category_id": list(map(id_of, side.labels.tolist())),
+    }
+    # JSON has no NaN. As zeros, malformed predictions remain false positives.
+    if side.boxes is not None:
+        boxes = to_numpy(convert_boxes(side.boxes, result.options.box_format, "xywh"))
+        columns["bbox"] = np.where(np.isfinite(boxes).all(1, keepdims=True), boxes, 0).tolist()
+    if side.keypoints is not None:
+        points = np.nan_to_num(to_numpy(side.keypoints), posinf=0, neginf=0)
+        columns["keypoints"] = points.reshape(len(points), 3 * points.shape[1]).tolist()
+        more["num_keypoints"] = (points[..., 2] > 0).sum(1)
+    columns |= {name: np.nan_to_num(to_numpy(column)).tolist() for name, column in more.items()}
+    return [dict(zip(columns, row)) for row in zip(*columns.values())]
+
+
+def _dataset(result: Evaluation, id_of: Callable[[int], int]) -> dict[str, Any]:
+    batch, truth, options = result.inputs, result.inputs.targets, result.options
+    iou_type = next(name for name in options.iou_types if name != "segm")
+    area = stated_area(truth, shapes_of(truth, batch, iou_type, options))
+    flags = {
+        name: to_numpy(truth.flagged([name])).astype(int)
+        for name in ("iscrowd", *result.rules.ignored_by)
+    }
+    images: list[dict[str, Any]] = [{"id": image_id} for image_id in result.image_ids]
+    for key, lists in zip(CLASS_LISTS, (batch.negative, batch.not_exhaustive)):
+        if lists is not None:
+            for image, labels in zip(images, np.split(to_numpy(lists.labels), lists.starts()[1:])):
+                image[key] = list(map(id_of, labels.tolist()))
+    part, categories = result[iou_type].by_class, []
+    for label, name in zip(part.classes.tolist(), part.class_names):
+        categories.append({"id": id_of(label), "name": name})
+        if frequency := options.class_frequencies.get(label):
+            categories[-1]["frequency"] = frequency[0]
+    annotations = _rows(result, truth, id_of, id=np.arange(1, len(truth) + 1), area=area, **flags)
+    return {"info": {}, "images": images, "categories": categories, "annotations": annotations}

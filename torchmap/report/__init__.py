@@ -20,6 +20,7 @@ from torchmap.tables import Table
 _SAMPLES = 100
 _WORST_IMAGES = 12
 _CONFUSED_CLASSES = 15
+_BY_CLASS = ". The errors, classes and confusion below tell the classes apart, unlike the summary."
 
 
 def write_report(
@@ -39,7 +40,7 @@ def _content(result: Evaluation, folder: ImageFolder | None) -> dict[str, Any]:
     errors = analysis.error_breakdown(result)  # first, since it fails if the inputs are elsewhere
     best = analysis.best_f1(result)
     confusion = analysis.confusion_matrix(result, best.confidence)
-    shown = confusion.busiest(_CONFUSED_CLASSES)
+    names, counts = confusion.condensed(_CONFUSED_CLASSES)
     cells = confusion.table()
     cells = cells.where(cells["target"] != cells["predicted"])
     worst = analysis.worst_images(result, _WORST_IMAGES, best.confidence)
@@ -52,7 +53,7 @@ def _content(result: Evaluation, folder: ImageFolder | None) -> dict[str, Any]:
     headline = [key for key in ("map", "map_50", "map_75") if result.scalars().get(key, -1) >= 0]
     return {
         "rules": result.describe_rules(),
-        "size": result.describe_data(),
+        "size": result.describe_data() + _BY_CLASS * result.options.micro,
         "intervals": analysis.bootstrap(result, _SAMPLES, metrics=headline).records()
         if headline
         else [],
@@ -61,10 +62,7 @@ def _content(result: Evaluation, folder: ImageFolder | None) -> dict[str, Any]:
         "best": {"confidence": best.confidence, "iou": describe_ious([best.iou]), "f1": best.f1},
         "classes": classes.where((classes["targets"] > 0) | (classes["fp"] > 0)).records(),
         "errors": errors.records(),
-        "confusion": {
-            "names": [confusion.names[i] for i in shown],
-            "counts": confusion.among(shown).tolist(),
-        },
+        "confusion": {"names": names, "counts": counts.tolist()},
         "confusions": cells.records(_CONFUSED_CLASSES),
         "worst": worst.records(),
         "pictures": []
