@@ -463,16 +463,16 @@ def test_a_folder_keeps_its_own_names(tmp_path):
     assert score(truth, found, names, names).scalars() == EXPECTED
 
 
-@pytest.mark.parametrize(
-    "names, note", [(NAMES, "count the names from 1"), ([*NAMES[::-1], "x"], "truth's own")]
-)
-def test_boxes_show_what_ids_mean_beside_names(names, note, tmp_path):
-    found = [t | {"scores": torch.ones(len(t["labels"]))} for t in TARGETS]
+@pytest.mark.parametrize("first_id, note", [(0, "count the names from 1"), (1, "truth's own")])
+def test_boxes_show_what_ids_mean_beside_names(first_id, note, tmp_path):
+    found = [
+        t | {"scores": torch.ones(len(t["labels"])), "labels": t["labels"] + 1} for t in TARGETS
+    ]
     dataset, results = coco_content(found, TARGETS)
-    for row in dataset["annotations"] + results:
-        row["category_id"] += 1
-    for category in dataset["categories"]:
-        category["id"] += 1
+    for row in dataset["annotations"]:
+        row["category_id"] += first_id
+    dataset["categories"] = [{"id": k, "name": name} for k, name in enumerate(NAMES, first_id)]
+    names = [*NAMES, "spare"]
     with pytest.warns(TorchmapWarning, match=note):
         result = score_coco(tmp_path, dataset, results, found_options={"names": names})
     assert result.scalars()["map"] == 1

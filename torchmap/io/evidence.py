@@ -16,7 +16,7 @@ from torchmap.structures import Batch
 
 _SAMPLE = 20_000  # detections that are looked at
 _ON_TARGET = 0.7  # IoU
-_ONE_IN = 50  # targets, at least, has such a detection under any model that has learned something
+_ONE_IN = 20  # targets, at least, has such a detection under any model that has learned something
 
 
 class Overlaps(NamedTuple):

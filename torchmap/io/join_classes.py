@@ -43,8 +43,8 @@ def _with_names(found: Annotations, truth: Annotations, overlaps: Overlaps) -> C
     """Ids are indices into the names, unless the overlaps show that they are something else."""
     readings = {
         "": found.names,
-        "count the names from 1": {index + 1: name for index, name in found.names.items()},
         "are the ground truth's own, so the names are not used": {},
+        "count the names from 1": {index + 1: name for index, name in found.names.items()},
     }
     joined, refusals = {}, []
     for reading, names in readings.items():
