@@ -30,12 +30,12 @@ _TABLES = {
 
 
 class State:
-    """Batches of flat columns, each on the device that it came from."""
+    """Batches of flat columns, on the device that they came from: an accelerator, if any did."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
         self.updates = 0
-        self.device: torch.device | None = None  # where the batches will be joined
+        self.device: torch.device | None = None
         self._selected: list[Batch] = []
         self._waiting: list[Batch] = []
         self._waiting_rows = 0
@@ -53,8 +53,8 @@ class State:
             return
         self._waiting.append(batch)
         self._ids.append(ids)
-        if (device := batch.device) != self.device:
-            self.device = preferred(device, self.device)
+        if batch.device != self.device:
+            self.move_to(preferred(batch.device, self.device))
         if self.options.nms_iou_threshold is not None:
             self._waiting_rows += len(batch.detections)
             if self._waiting_rows >= _NMS_BACKLOG:
@@ -90,12 +90,11 @@ class State:
         return list(chain.from_iterable(parts))
 
     def move_to(self, device: torch.device) -> None:
-        device = with_float64(device)
-        self.device = self.device and device
-        self._selected, self._waiting = (
-            [batch.as_tensors(device) for batch in batches]
-            for batches in (self._selected, self._waiting)
-        )
+        self.device = with_float64(device) if self._ids else None
+        for batches in (self._selected, self._waiting):
+            batches[:] = (
+                b if b.device == self.device else b.as_tensors(self.device) for b in batches
+            )
 
     def dump(self) -> dict[str, Tensor]:
         """The state as plain tensors: a JSON `header`, and each `table.column`."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmap.backend import CPU, preferred
+from torchmap.backend import CPU
 from torchmap.errors import InputError
 from torchmap.geometry import convert_boxes, format_of
 from torchmap.inputs.fields import Fields, Images, as_real, as_tensor, fields_of
@@ -63,12 +63,7 @@ def read_batch(preds: Images, target: Images, options: Options) -> tuple[Batch, 
 
 
 def join_batches(batches: Sequence[Batch], box_format: str) -> Batch:
-    """One batch, on the accelerator of any. If any boxes are corners, all become corners."""
-    devices = [batch.device for batch in batches]
-    home = preferred(*reversed(devices))
-    batches = [
-        batch if at == home else batch.as_tensors(home) for batch, at in zip(batches, devices)
-    ]
+    """One batch from several on one device. If any boxes are corners, all become corners."""
     boxes = (side.boxes for batch in batches for side in (batch.detections, batch.targets))
     if len({column.shape[1] for column in boxes if column is not None}) > 1:
         batches = [_as_corners(batch, box_format) for batch in batches]

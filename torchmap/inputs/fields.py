@@ -274,14 +274,13 @@ def _join(
     kinds = set(map(type, values))
     try:
         if kinds == _TENSORS:
-            sizes, joined = list(map(Tensor.numel, values)), torch.cat(values)  # type: ignore[arg-type]
+            joined = torch.cat(values)  # type: ignore[arg-type]
+            sizes = list(map(Tensor.numel, values))  # second, when the tensors are in the cache
         elif kinds == _ARRAYS:
             sizes, joined = [v.size for v in values], torch.from_numpy(np.concatenate(values))
         elif kinds == _LISTS and set(map(type, chain(*values))) <= {int}:  # such as LVIS's
-            sizes, joined = (
-                list(map(len, values)),
-                torch.from_numpy(np.fromiter(chain(*values), np.int64)),
-            )
+            joined = torch.from_numpy(np.fromiter(chain(*values), np.int64))
+            sizes = list(map(len, values))
         else:
             return [], None
     except (OverflowError, RuntimeError, TypeError, ValueError):
