@@ -188,10 +188,17 @@ def accumulate(counts: Array) -> Array:
     return counts.cumsum(0, dtype=counts.dtype)
 
 
+def fetch(scalars: Sequence[Array]) -> list[Any]:
+    """The results of several reductions as Python numbers, in one wait."""
+    if scalars and isinstance(scalars[0], Tensor):
+        return torch.stack(list(scalars)).tolist()
+    return [scalar.item() for scalar in scalars]
+
+
 def bounds(arrays: Sequence[Array]) -> list[tuple[int, int]]:
     """The least and greatest value of each non-empty integer array, in one wait."""
     if arrays and type(arrays[0]) is not np.ndarray:
-        ends = torch.stack([end for array in arrays for end in array.aminmax()]).tolist()
+        ends = fetch([end for array in arrays for end in array.aminmax()])
         return list(zip(ends[::2], ends[1::2]))
     return [(int(np.minimum.reduce(array)), int(np.maximum.reduce(array))) for array in arrays]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from torchmap.backend import Array, cast, namespace, nonzero, quietly, stack
+from torchmap.backend import Array, cast, fetch, namespace, nonzero, quietly, stack
 from torchmap.errors import InputError, warn
 from torchmap.geometry import shapes_of
 from torchmap.options import Options
@@ -26,7 +26,7 @@ def describe_image(index: int, ids: Sequence[ImageId]) -> str:
 def checked(batch: Batch, ids: Sequence[ImageId], options: Options) -> Batch:
     """`batch` with integer labels, unless one of its values cannot be scored."""
     faults = list(_faults(batch, options))
-    present = [bool(fault.flags.any()) for fault in faults]
+    present = fetch([fault.flags.any() for fault in faults])
     if True in present:
         fault = faults[present.index(True)]
         row = int(nonzero(fault.flags)[0])
@@ -92,7 +92,8 @@ class Scale:
         )
         if found is None or truth is None:
             return cls()  # masks are in pixels
-        target, prediction = (float(side.max()) if len(side) else -1 for side in (truth, found))
+        largest = iter(fetch([side.max() for side in (truth, found) if len(side)]))
+        target, prediction = (next(largest) if len(side) else -1 for side in (truth, found))
         if target > _UNIT:
             return cls(target, prediction)
         in_pixels = ((abs(found) > _PIXELS) & namespace(found).isfinite(found)).any(1)

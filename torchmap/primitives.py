@@ -186,7 +186,11 @@ def rank_within(keys: Array) -> Array:
 def expand(first: Array, counts: Array) -> tuple[Array, Array]:
     """Every `(i, first[i] + j)` with `j < counts[i]`."""
     starts = offsets(counts)
-    run = run_of_row(starts, int(starts[-1]))
+    return _expand(first, starts, int(starts[-1]))
+
+
+def _expand(first: Array, starts: Array, total: int) -> tuple[Array, Array]:
+    run = run_of_row(starts, total)
     row = take(first - starts[:-1], run)
     row += indices(run)
     return run, row
@@ -195,8 +199,10 @@ def expand(first: Array, counts: Array) -> tuple[Array, Array]:
 def expand_in_blocks(first: Array, counts: Array) -> Iterator[tuple[slice, Array, Array]]:
     """`expand` in bounded memory: yields a slice of the runs, and `expand` of that slice."""
     starts, size = offsets(counts), block_size(device_of(counts))
-    blocks = int(starts[-1]) // size
-    cuts = search(starts, arange(starts, blocks + 1)[1:] * size).tolist() if blocks else []
+    if (total := int(starts[-1])) < size:
+        yield slice(0, len(counts)), *_expand(first, starts, total)
+        return
+    cuts = search(starts, arange(starts, total // size + 1)[1:] * size).tolist()
     for start, stop in pairwise([0, *sorted(set(cuts) - {len(counts)}), len(counts)]):
         runs = slice(start, stop)
         yield runs, *expand(first[runs], counts[runs])
@@ -231,5 +237,6 @@ class PrefixOr:
         earlier = zeros(bits, len(bits))
         earlier[1:] = bits[:-1] & self._steps[0][1]
         for reach, same_run in self._steps:
-            earlier[reach:] |= earlier[:-reach] & same_run
+            later = earlier[reach:]
+            later |= earlier[:-reach] & same_run
         return earlier

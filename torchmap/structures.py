@@ -193,9 +193,8 @@ class Pairs(Rows):
     def rows_in(self, detections: Rows, targets: Rows) -> tuple[Array, Array]:
         """The row of each pair's detection, and that of its target."""
         image = self.image_of_row()
-        return detections.first_row_of(image) + self.detection, targets.first_row_of(
-            image
-        ) + self.target
+        first_detection, first_target = detections.first_row_of(image), targets.first_row_of(image)
+        return first_detection + self.detection, first_target + self.target
 
     @classmethod
     def between(

@@ -29,10 +29,11 @@ def number_classes(labels: Sequence[Array]) -> tuple[Array, list[Array]]:
     occurs = zeros(labels[0], span, "bool")
     for column in labels:
         fill_at(occurs, column, True)
+    classes = nonzero(occurs) + low
+    if len(classes) == span:
+        return classes, list(labels)
     index = occurs.cumsum(0) - 1
-    return nonzero(occurs) + low, labels if occurs.all() else [
-        take(index, column) for column in labels
-    ]
+    return classes, [take(index, column) for column in labels]
 
 
 def _span(labels: Sequence[Array]) -> tuple[int, int]:

@@ -61,7 +61,7 @@ def rank(outcomes: Outcomes, other_classes: Sequence[int] = ()) -> Ranking:
     others = beside(truth.labels, np.array(other_classes, np.int64))
     classes, (class_of_row, target_class, _) = number_classes([found.labels, truth.labels, others])
     starts = offsets(count_by(class_of_row, len(classes)))
-    order = _order(class_of_row, found.scores, to_numpy(starts))
+    order = _order(class_of_row, found.scores, starts)
     position = nonzero(take(found.matched, order))
     return Ranking(
         outcomes,
@@ -77,7 +77,7 @@ def rank(outcomes: Outcomes, other_classes: Sequence[int] = ()) -> Ranking:
     )
 
 
-def _order(class_of_row: Array, scores: Array, starts: np.ndarray) -> Array:
+def _order(class_of_row: Array, scores: Array, starts: Array) -> Array:
     """Sort a few groups of classes apart, which suits both the cache and the threads."""
     groups = min(_MOST_GROUPS, block_count(len(scores), device_of(scores)))
     if groups < 2:
@@ -87,6 +87,6 @@ def _order(class_of_row: Array, scores: Array, starts: np.ndarray) -> Array:
         rows = nonzero((class_of_row >= classes[0]) & (class_of_row < classes[1]))
         return take(rows, argsort(take(class_of_row, rows), descending(take(scores, rows))))
 
-    cuts = starts.searchsorted(np.arange(1, groups) * len(scores) // groups).tolist()
+    cuts = to_numpy(starts).searchsorted(np.arange(1, groups) * len(scores) // groups).tolist()
     ends = sorted({0, *cuts, len(starts) - 1})
     return concat(in_parallel(order_of, list(pairwise(ends)), device_of(scores)))

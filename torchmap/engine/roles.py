@@ -10,7 +10,7 @@ from torchmap.engine.cells import number_cells
 from torchmap.engine.pairs import Side
 from torchmap.geometry import Keypoints, Shapes, shapes_of
 from torchmap.options import Options
-from torchmap.primitives import argsort, descending, is_among, keep, rank_within, unsort
+from torchmap.primitives import argsort, descending, indices, is_among, keep, rank_within, unsort
 from torchmap.protocols import Protocol
 from torchmap.structures import Batch, Detections, Objects
 
@@ -54,19 +54,18 @@ def assign_roles(batch: Batch, view: View, options: Options) -> Roles:
 
     rank = _ranks(found, image, cell, order, rules)
     scored = within_cap(rank, rules.caps[-1])
-    present = ~zeros(target_cell, len(truth), "bool")
-    liable = scored
+    liable, required = scored, ~truth.flagged(rules.ignored_by)
+    target_rows = indices(target_cell)
     if rules.federated:
         present = target_area > 0
+        target_rows, target_cell = nonzero(present), keep(target_cell, present)
+        required &= present
         checked, exhaustive = _coverage(batch, present, None if view.pooled else order)
         scored = scored & checked & (shapes.malformed | (area > 0))
         liable = scored & exhaustive
-    required = present & ~truth.flagged(rules.ignored_by)
     if isinstance(target_shapes, Keypoints):
         required &= ~target_shapes.unlabelled
 
-    target_rows = nonzero(present)
-    target_cell = take(target_cell, target_rows)
     if not (able := scored & ~shapes.malformed).all():
         playing = nonzero(take(able, order))
         order, cell = take(order, playing), take(cell, playing)
