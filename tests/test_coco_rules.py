@@ -8,8 +8,8 @@ import torch
 from references import assert_arrays_match, cocoeval, pycocotools
 from scenes import assert_same, fed, pred, scene, target, with_ids
 
-from torchmap import backend, evaluate, primitives, summary
-from torchmap.engine import greedy, matching, pairs
+from torchmap import backend, evaluate, primitives
+from torchmap.engine import greedy, matching, pairs, tracing
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -73,7 +73,7 @@ def test_blocks_and_waves_change_nothing(seed, rule, monkeypatch):
     options = {"iou_thresholds": [0.1, 0.5, 0.7], "matching": rule, "nms_iou_threshold": 0.9}
     expected = evaluate(preds, targets, **options)
     expected.scalars()
-    for module in (backend, primitives, summary):
+    for module in (backend, primitives, tracing):
         monkeypatch.setattr(module, "block_size", lambda device: 64)
     for module in (pairs, matching):
         monkeypatch.setattr(module, "MAX_EDGES", 900)

@@ -21,6 +21,7 @@ Device: TypeAlias = torch.device
 
 CPU = torch.device("cpu")
 _MOST_THREADS = 4  # more would only queue for the interpreter
+_FEW_ROWS = 1 << 15
 _THREAD_NAME = "torchmap"
 
 _Item = TypeVar("_Item")
@@ -56,11 +57,18 @@ def preferred(*devices: Device | None) -> Device:
 
 
 def in_parallel(
-    work: Callable[[_Item], _Result], items: Sequence[_Item], device: Device
+    work: Callable[[_Item], _Result],
+    items: Sequence[_Item],
+    device: Device,
+    rows: int | None = None,
 ) -> list[_Result]:
-    """`work` on each item, in as many threads as `torch.get_num_threads()` allows on the CPU."""
+    """`work` on each item, in as many threads as `torch.get_num_threads()` allows on the CPU.
+
+    If each item goes over only a few `rows`, threads would spend their time taking turns.
+    """
     threads = min(len(items), _MOST_THREADS, torch.get_num_threads() if uses_numpy(device) else 1)
-    if threads < 2 or current_thread().name.startswith(_THREAD_NAME):  # no pool within a pool
+    in_pool = current_thread().name.startswith(_THREAD_NAME)
+    if threads < 2 or in_pool or (rows is not None and rows < _FEW_ROWS):
         return [work(item) for item in items]
     with ThreadPoolExecutor(threads, _THREAD_NAME) as pool:
         return list(pool.map(work, items))

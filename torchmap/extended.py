@@ -25,7 +25,7 @@ from torchmap.engine.matching import in_blocks
 from torchmap.engine.pairs import find_edges
 from torchmap.engine.ranking import Ranking
 from torchmap.engine.roles import View, assign_roles
-from torchmap.engine.tracing import trace
+from torchmap.engine.tracing import range_groups, trace
 from torchmap.options import Options
 from torchmap.primitives import argsort, is_first, keep, lengths
 from torchmap.protocols import Protocol
@@ -41,21 +41,19 @@ def curve_array(ranking: Ranking, rules: Protocol, ranges: int, scores: bool) ->
     array = np.empty((len(rules.caps), *(sizes[axis] for axis in (0, 3, 2, 1))))
     array[:, :, ranges:] = UNDEFINED
 
-    def fill(task: tuple[int, int]) -> None:
-        cap, place = task
-        first = 0
-        for curves in trace(ranking, rules, range(place, place + 1), cap):
-            values = (
-                _scores(curves, ranking, rules)
-                if scores
-                else curves.at_recalls(curves.envelope, recalls)
-            )
-            block = array[cap, first : first + curves.thresholds, place]
-            block[:] = to_numpy(values)[:, 0]
-            block[:, to_numpy(curves.targets)[0] == 0] = UNDEFINED
+    def fill(task: tuple[int, range]) -> None:
+        (cap, some), first = task, 0
+        for curves in trace(ranking, rules, some, cap):
+            block = array[cap, first : first + curves.thresholds, some.start : some.stop]
+            if scores:
+                block[:] = to_numpy(_scores(curves, ranking, rules))
+            else:
+                block[:] = to_numpy(curves.at_recalls(curves.envelope, recalls))
+            block[:, to_numpy(curves.targets) == 0] = UNDEFINED
             first += curves.thresholds
 
-    in_parallel(fill, list(product(range(len(rules.caps)), range(ranges))), ranking.outcomes.device)
+    tasks = list(product(range(len(rules.caps)), range_groups(ranking, rules, ranges)))
+    in_parallel(fill, tasks, ranking.outcomes.device, len(ranking.order))
     return torch.from_numpy(array).permute(1, 4, 3, 2, 0)
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchmap.backend import Array, block_size, concat, in_parallel, stack, to_numpy
+from torchmap.backend import Array, concat, in_parallel, stack, to_numpy
 from torchmap.engine.ranking import Ranking
 from torchmap.engine.roles import within_cap
-from torchmap.engine.tracing import Copies, trace
+from torchmap.engine.tracing import Copies, range_groups, trace
 from torchmap.options import FREQUENCIES
 from torchmap.protocols import Protocol
 
@@ -75,10 +75,7 @@ def averages(
         columns.append([c.recall() for c in words])
         return to_numpy(stack([concat(column) for column in columns]))
 
-    device = ranking.outcomes.device
-    at_once = len(rank) * len(rules.iou_thresholds) < block_size(device)
-    groups = [range(ranges)] if at_once else [range(place, place + 1) for place in range(ranges)]
-    parts = in_parallel(measure, groups, device)
+    parts = in_parallel(measure, range_groups(ranking, rules, ranges), ranking.outcomes.device)
     shape = (*parts[0].shape[:2], len(rules.range_names) - ranges, len(ranking.classes))
     values = np.concatenate([*parts, np.full(shape, np.nan)], 2)
     return Averages(values[0], np.moveaxis(values[1:], 0, -1))

@@ -126,6 +126,5 @@ def ranked_rows(
     if label is None:
         return argsort(descending(found.scores)), result.target_counts.sum()
     index, starts = class_index(result, label), result.ranking.starts
-    return to_numpy(result.ranking.order[starts[index] : starts[index + 1]]), result.target_counts[
-        index
-    ]
+    rows = result.ranking.order[starts[index] : starts[index + 1]]
+    return to_numpy(rows), result.target_counts[index]

@@ -66,7 +66,7 @@ def error_breakdown(
         )
     blocks = for_each_block(result, threshold, lambda p: _diagnose(p, threshold, background_iou))
     found = _Diagnosis(*map(np.concatenate, zip(*blocks)))
-    false, ranking = found.kind > 0, result.ranking
+    false, ranking, rules = found.kind > 0, result.ranking, result.rules
     order, starts = to_numpy(ranking.order), to_numpy(ranking.starts)
     no_detection, no_target = np.zeros_like(false), np.zeros_like(found.missed)
     has_detections = (
@@ -85,9 +85,7 @@ def error_breakdown(
         )
         flags = take(found.hit | mended, ranked), take(false & ~fix.detections, ranked)
         curves = curves_of(*flags, first, result.target_counts - excused)
-        ap = curves.average_precision(
-            result.rules.interpolation, result.rules.recall_thresholds
-        ).ravel()
+        ap = curves.average_precision(rules.interpolation, rules.recall_thresholds).ravel()
         # As in tidecv, a class that has lost all its targets stays, at 0, if it has detections.
         ap[np.isnan(ap) & (excused > 0) & has_detections] = 0
         return math.nan if np.isnan(ap).all() else float(np.nanmean(ap))
@@ -96,7 +94,8 @@ def error_breakdown(
     fixes["missed"] = _Fix(no_detection, found.missed)
     fixes["false positives"] = _Fix(false, no_target)
     fixes["false negatives"] = _Fix(no_detection, found.unfound)
-    base, *fixed_aps = in_parallel(ap_after, [_Fix(no_detection, no_target), *fixes.values()], CPU)
+    no_fix = _Fix(no_detection, no_target)
+    base, *fixed_aps = in_parallel(ap_after, [no_fix, *fixes.values()], CPU, len(order))
     return Table(
         error=list(fixes),
         count=np.array([fix.detections.sum() + fix.targets.sum() for fix in fixes.values()]),

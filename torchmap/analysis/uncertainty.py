@@ -142,8 +142,8 @@ def _draw(
         raise InputError(
             f"The bootstrap needs samples >= 2 and 0 < level < 1; got {samples} and {level}."
         )
-    device = result.ranking.outcomes.device
-    groups = (in_parallel(score, group, device) for group in _samples(images, samples, seed))
+    device, rows = result.ranking.outcomes.device, len(result.ranking.order)
+    groups = (in_parallel(score, group, device, rows) for group in _samples(images, samples, seed))
     return _undefined_as_nan([values for group in groups for values in group])
 
 

@@ -15,6 +15,7 @@ from torchmap.backend import (
     add_at,
     arange,
     beside,
+    block_size,
     cast,
     concat,
     nonzero,
@@ -45,6 +46,14 @@ class _Matched(NamedTuple):
     counted: Array  # how many times it would be a false positive, unmatched
     so_far: Array  # the sum of that over all detections of its class, up to and with it
     weight: Array | None  # (M,)
+
+
+def range_groups(ranking: Ranking, rules: Protocol, ranges: int) -> list[range]:
+    """The first size ranges, together if their curves fit one block, and else one by one."""
+    points = len(ranking.match_row) * len(rules.iou_thresholds)
+    if points < block_size(ranking.outcomes.device):
+        return [range(ranges)]
+    return [range(place, place + 1) for place in range(ranges)]
 
 
 def trace(

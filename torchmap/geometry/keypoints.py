@@ -43,9 +43,8 @@ class Keypoints(Shapes):
     ) -> None:
         xp = namespace(keypoints)
         points = range(len(sigmas))
-        self.x, self.y = (
-            stack([keypoints[:, k, axis] for k in points]) for axis in (0, 1)
-        )  # (K, N)
+        # Each is (K, N).
+        self.x, self.y = (stack([keypoints[:, k, axis] for k in points]) for axis in (0, 1))
         self.falloff = beside(keypoints, -0.125 / np.array(sigmas)[:, None] ** 2)
         low = high = (self.x, self.y)
         if is_target:

@@ -233,9 +233,8 @@ class PaddedFields(Fields):
                 f"{name} has shape {tuple(tensor.shape)}, but 'labels' is {self.size}, so it "
                 f"should be {(*self.size, *shape)}.{_ADVICE.get(key, '')}"
             )
-        return widen(
-            _moved(tensor, self.device).clone(memory_format=torch.contiguous_format)
-        ).flatten(0, 1)
+        copy = _moved(tensor, self.device).clone(memory_format=torch.contiguous_format)
+        return widen(copy).flatten(0, 1)
 
     def _get(self, key: str) -> Any:
         if key not in self.keys:

@@ -52,16 +52,7 @@ def score_files(
         replace(batch.targets, labels=classes.truth[batch.targets.labels]),
         *(_class_lists(theirs, classes) if options.rules.federated else ()),
     )
-    frequencies = {
-        label: FREQUENCIES[category.frequency]
-        for label, category in zip(classes.truth.tolist(), truth.categories)
-        if category.frequency in FREQUENCIES
-    }
-    options = replace(
-        options,
-        class_names=classes.names | dict(options.class_names),
-        class_frequencies=frequencies | dict(options.class_frequencies),
-    )
+    options = _with_class_facts(options, classes, truth)
     note_surprises(truth, overlaps, options.rules)
 
     state = State(options)
@@ -75,6 +66,20 @@ def score_files(
     if "segm" in options.iou_types:  # only the analyses need overlaps between classes
         return replace(result, load_inputs=partial(_in_full, batch, ours, theirs, options, device))
     return result
+
+
+def _with_class_facts(options: Options, classes: Classes, truth: Annotations) -> Options:
+    """The options with the files' names and frequencies, where the user gave none."""
+    frequencies = {
+        label: FREQUENCIES[category.frequency]
+        for label, category in zip(classes.truth.tolist(), truth.categories)
+        if category.frequency in FREQUENCIES
+    }
+    return replace(
+        options,
+        class_names=classes.names | dict(options.class_names),
+        class_frequencies=frequencies | dict(options.class_frequencies),
+    )
 
 
 def _id(image: Image) -> Id:

@@ -1,8 +1,8 @@
 """Folders of text files, one for each image and one line for each box.
 
-ground truth   class [difficult] x1 y1 x2 y2 [difficult]
-detections     class score x1 y1 x2 y2
-YOLO           class cx cy w h [score]     (normalized)
+Ground truth:  class [difficult] x1 y1 x2 y2 [difficult]
+Detections:    class score x1 y1 x2 y2
+YOLO:          class cx cy w h [score], normalized
 """
 
 from __future__ import annotations
@@ -72,34 +72,29 @@ def _split_off_flags(
 
     The flag is the word `difficult`, or a column of 0 and 1 before or after every box.
     """
-    splits = [head.rpartition(" ") for head in lines.heads]
-    classes, extras = [split[0] for split in splits], [split[2] for split in splits]
-    numeric = [
-        bool(name and _NUMBER.fullmatch(extra)) and head not in names
-        for head, name, extra in zip(lines.heads, classes, extras)
+    heads = lines.heads
+    shorter, last_words = ([head.rpartition(" ")[part] for head in heads] for part in (0, 2))
+    # What follows the class, unless the whole head is a known name.
+    extras = [
+        word if name and head not in names else ""
+        for head, name, word in zip(heads, shorter, last_words)
     ]
-    if numeric and all(numeric):
+    numbers = [extra for extra in extras if _NUMBER.fullmatch(extra)]
+    if numbers and len(numbers) == len(heads):
         before = np.array([extra.replace(",", ".") for extra in extras], np.float64)[lines.head]
-        flag_before, flag_after = (np.isin(c, (0, 1)).all() for c in (before, lines.numbers[:, 3]))
-        if flag_after and not is_normalized(lines.numbers):
-            return classes, np.column_stack([before, lines.numbers[:, :3]]), lines.numbers[:, 3] > 0
-        if flag_before:
-            return classes, lines.numbers, before > 0
-    elif any(numeric) and all(
-        e in ("0", "1") for e, is_number in zip(extras, numeric) if is_number
-    ):
+        after = lines.numbers[:, 3]
+        if np.isin(after, (0, 1)).all() and not is_normalized(lines.numbers):
+            return shorter, np.column_stack([before, lines.numbers[:, :3]]), after > 0
+        if np.isin(before, (0, 1)).all():
+            return shorter, lines.numbers, before > 0
+    elif numbers and set(numbers) <= {"0", "1"}:
         raise lines.error(
-            np.array(numeric)[lines.head],
+            np.isin(extras, numbers)[lines.head],
             "the number after the class may be part of its name or a difficult flag. List the "
             "classes with --names, or write the flag as the word 'difficult'",
         )
-    worded = [
-        bool(name) and e.lower() == "difficult" and h not in names
-        for h, name, e in zip(lines.heads, classes, extras)
-    ]
-    classes = [
-        name if flagged else head for head, name, flagged in zip(lines.heads, classes, worded)
-    ]
+    worded = [extra.lower() == "difficult" for extra in extras]
+    classes = [name if flagged else head for head, name, flagged in zip(heads, shorter, worded)]
     return classes, lines.numbers, np.array(worded, bool)[lines.head]
 
 
