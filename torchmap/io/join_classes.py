@@ -54,7 +54,8 @@ def _with_names(found: Annotations, truth: Annotations, overlaps: Overlaps) -> C
             refusals.append(error)
     right = {reading: classes.agreeing(overlaps) for reading, classes in joined.items()}
     best = max(right, key=right.__getitem__)
-    if right[best] >= (2 * right[""] + _CONVINCING if "" in right else 1):
+    to_beat = 2 * right[""] + _CONVINCING if "" in right else 0
+    if right[best] > max(to_beat, len(overlaps.found) / 2):
         warn(f"{found.source}: its boxes show that the class ids {best}.")
         return joined[best]
     if "" not in joined:

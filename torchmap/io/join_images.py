@@ -21,12 +21,12 @@ def join_images(found: Annotations, truth: Annotations) -> tuple[list[Image], li
     has_files = any(image.stem for image in found.images)
     places, *others = [_by_file(found, truth)] if has_files else _by_id(found, truth)
 
-    names = [_name(image) for image in found.images]
+    names, their_names = ([_name(i, has_files) for i in side.images] for side in (found, truth))
     unknown = np.flatnonzero((places < 0) & used).tolist()
     if len(places) and (places < 0).all() and (unknown or not found.from_coco):
         raise InputError(
             f"{found.source} and {truth.source} have no image in common: one has "
-            f"{some(names, 2)}, the other {some(map(_name, images), 2)}. Images are joined by file "
+            f"{some(names, 2)}, the other {some(their_names, 2)}. Images are joined by file "
             "name without its suffix, or else by id."
         )
     if unknown and truth.from_coco:
@@ -62,7 +62,7 @@ def _by_file(found: Annotations, truth: Annotations) -> np.ndarray:
             return _by_id(found, truth)[0]
         paths = _places(*([image.file for image in side.images] for side in (found, truth)))
         places = np.where(paths >= 0, paths, places)  # each video may have its own 0001.jpg
-    listed = set(their_stems)
+    listed = set(their_stems) - {None}
     if unclear := [stem for stem, place in zip(stems, places) if place < 0 and stem in listed]:
         raise InputError(
             f"{truth.source} has several images named {some(unclear, 3)}, and {found.source} does "
@@ -83,8 +83,8 @@ def _by_id(found: Annotations, truth: Annotations) -> list[np.ndarray]:
     return [as_ids, as_stems] if (as_stems >= 0).all() and (as_stems != as_ids).any() else [as_ids]
 
 
-def _name(image: Image) -> Id | None:
-    return image.id if image.stem is None else image.stem
+def _name(image: Image, by_file: bool) -> Id | None:
+    return image.stem if image.id is None or (by_file and image.stem) else image.id
 
 
 def _lookup(keys: Sequence[Id | None]) -> dict[Id, int]:
