@@ -5,6 +5,7 @@ python benchmarks/stages.py [WORKLOAD ...]
 
 from __future__ import annotations
 
+import statistics
 import sys
 import time
 from collections import Counter
@@ -23,7 +24,7 @@ STAGES = {
     "Ranking": (evaluation, "rank"),
     "Curves": (summary, "averages"),
 }
-RUNS = 20
+RUNS = 21
 seconds: Counter[str] = Counter()
 
 
@@ -41,11 +42,12 @@ def shares(workload: str) -> list[str]:
     shape = SHAPES[workload]
     steps = cases.batches(*epoch(shape))
     run = timed("all", cases.epoch_of(steps, max_detection_thresholds=[1, 10, shape.max_det]))
-    run()
-    seconds.clear()
+    runs = []
     for _ in range(RUNS):
+        seconds.clear()
         run()
-    return [f"{seconds[stage] / seconds['all']:.0%}" for stage in STAGES]
+        runs.append([seconds[stage] / seconds["all"] for stage in STAGES])
+    return [f"{statistics.median(values):.0%}" for values in zip(*runs)]
 
 
 def main() -> None:
