@@ -417,6 +417,16 @@ def test_json_as_python_and_pandas_write_it(tmp_path):
         score_coco(tmp_path, dataset, results)
 
 
+def test_a_flag_is_0_or_1_or_missing(tmp_path):
+    dataset, results = coco_content(PREDS, TARGETS)
+    for row in dataset["annotations"]:
+        row["iscrowd"] = float("nan")  # as pandas writes a missing one
+    assert score_coco(tmp_path, dataset, results).scalars() == EXPECTED
+    dataset["annotations"][1]["iscrowd"] = 2
+    with pytest.raises(InputError, match=r"entry 1.*'iscrowd'.*neither 0 nor 1"):
+        score_coco(tmp_path, dataset, results)
+
+
 def frames(first_id):
     """A data set whose files are 0.jpg, 1.jpg, ... and whose ids count from `first_id`."""
     dataset, results = coco_content(PREDS, TARGETS)

@@ -16,6 +16,8 @@ from torchmap.io.annotations import Annotations, Category, Id, Image, factorize,
 from torchmap.io.coco_json import CategoryEntry, ImageEntry, decode
 from torchmap.io.files import clean, stem_of
 
+_FLAGS = ("iscrowd", "difficult", "ignore")
+
 
 def read_coco(path: Path, scored: bool) -> Annotations:
     rows, dataset = decode(path)
@@ -30,9 +32,10 @@ def read_coco(path: Path, scored: bool) -> Annotations:
     listed_categories, categories, category = _index(rows.category_id, categories, Category)
     columns = {"scores": rows.scores}
     if dataset is not None and not scored:
-        columns = {"area": np.array([row.area for row in dataset.annotations], np.float64)}
-        for flag in ("iscrowd", "difficult", "ignore"):
-            columns[flag] = np.fromiter(map(attrgetter(flag), dataset.annotations), bool)
+        columns = {
+            name: np.array(list(map(attrgetter(name), dataset.annotations)), np.float64)
+            for name in ("area", *_FLAGS)  # NaN where it is not given
+        }
     result = Annotations(
         str(path),
         images,
@@ -55,7 +58,11 @@ def read_coco(path: Path, scored: bool) -> Annotations:
         return result
     _refuse(result, np.isinf(rows.boxes).any(1), "has a 'bbox' that is not finite.")
     _refuse(result, (rows.boxes[:, 2:] < 0).any(1), "has a 'bbox' with a negative width or height.")
-    return _only_listed(result, listed_images, listed_categories)
+    for flag in _FLAGS:
+        odd = np.isin(np.nan_to_num(columns[flag]), (0, 1), invert=True)
+        _refuse(result, odd, f"has a value for {flag!r} that is neither 0 nor 1.")
+    flags = {flag: columns[flag] == 1 for flag in _FLAGS}
+    return _only_listed(replace(result, columns=columns | flags), listed_images, listed_categories)
 
 
 def _only_listed(truth: Annotations, images: int, categories: int) -> Annotations:

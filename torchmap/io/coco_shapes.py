@@ -80,7 +80,7 @@ def _drawn(polygons: list[list[float]], image: Image, name: str) -> _Rle:
         )
     width, height = map(int, image.size)
     outlines = [points for points in polygons if len(points) >= 6]  # fewer enclose nothing
-    if any(math.isnan(sum(points)) or max(map(abs, points)) > _FARTHEST for points in outlines):
+    if any(math.isnan(sum(points)) or max(map(abs, points)) >= _FARTHEST for points in outlines):
         raise InputError(
             f"{name}: a polygon has a NaN, or a coordinate beyond the limit of {_FARTHEST:,}."
         )
