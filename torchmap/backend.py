@@ -21,7 +21,7 @@ Device: TypeAlias = torch.device
 
 CPU = torch.device("cpu")
 _MOST_THREADS = 4  # more would only queue for the interpreter
-_FEW_ROWS = 1 << 15
+_FEW_ROWS = 1 << 15  # below this, an array call is over before another thread wakes
 _THREAD_NAME = "torchmap"
 
 _Item = TypeVar("_Item")

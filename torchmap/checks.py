@@ -14,7 +14,7 @@ from torchmap.options import Options
 from torchmap.protocols import COCO, Protocol
 from torchmap.structures import Batch, ImageId, Outcomes, Rows
 
-_UNIT = 1.25  # no normalized coordinate is larger, even after rounding or a shift
+UNIT = 1.25  # no normalized coordinate is larger, even after rounding or a shift
 _PIXELS = 2.0  # a predicted coordinate beyond this is not a normalized one
 
 
@@ -94,7 +94,7 @@ class Scale:
             return cls()  # masks are in pixels
         largest = iter(fetch([side.max() for side in (truth, found) if len(side)]))
         target, prediction = (next(largest) if len(side) else -1 for side in (truth, found))
-        if target > _UNIT:
+        if target > UNIT:
             return cls(target, prediction)
         in_pixels = ((abs(found) > _PIXELS) & namespace(found).isfinite(found)).any(1)
         return cls(target, prediction, 2 * int(in_pixels.sum()) - len(found))
@@ -110,7 +110,7 @@ def _coordinates(boxes: Array | None, keypoints: Array | None) -> Array | None:
 def sizes_are_known(scales: Sequence[Scale], rules: Protocol) -> bool:
     """Whether the size ranges mean anything. Raises if the two sides are on different scales."""
     target = max(scale.largest_target for scale in scales)
-    if not 0 < target <= _UNIT:
+    if not 0 < target <= UNIT:
         predictions = [scale.largest_prediction for scale in scales]
         if target > _PIXELS and all(p < 1.05 for p in predictions) and 0 < max(predictions) != 1:
             warn(

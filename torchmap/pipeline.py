@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from torchmap import identity
-from torchmap.backend import preferred
+from torchmap.backend import CPU, preferred
 from torchmap.checks import Scale, checked, sizes_are_known, warn_of_malformed
 from torchmap.distributed import gather
 from torchmap.engine.matching import match_all
@@ -48,7 +48,7 @@ def evaluate(
     if isinstance(preds, Annotations) and isinstance(target, Annotations):
         from torchmap.io.scoring import score_files
 
-        return score_files(preds, target, parsed, place or torch.device("cpu"))
+        return score_files(preds, target, parsed, place or CPU)
     if isinstance(preds, Annotations) or isinstance(target, Annotations):
         raise InputError("Pass what the readers return for both preds and target, or for neither.")
     state = State(parsed)
@@ -92,7 +92,7 @@ def score(state: State, ranks: Ranks | None = None) -> Evaluation:
     """Evaluate the state, with that of all other `ranks` if they are given."""
     options = state.options
     if ranks is None:
-        shares, device = [_match_locally(state, None)], preferred(state.device)
+        shares, device = [_match_locally(state, None)], state.device or CPU
     else:
         device, sender = state.device or ranks.device, preferred(ranks.device, state.device)
         shares = gather(partial(_match_locally, state, ranks), ranks.group, sender)

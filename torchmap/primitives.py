@@ -237,6 +237,6 @@ class PrefixOr:
         earlier = zeros(bits, len(bits))
         earlier[1:] = bits[:-1] & self._steps[0][1]
         for reach, same_run in self._steps:
-            later = earlier[reach:]
+            later = earlier[reach:]  # a view, which spares torch an assignment to itself
             later |= earlier[:-reach] & same_run
         return earlier

@@ -51,10 +51,13 @@ class State:
         self.updates += 1
         if not len(ids):
             return
-        self._waiting.append(batch)
         self._ids.append(ids)
-        if batch.device != self.device:
-            self.move_to(preferred(batch.device, self.device))
+        if (device := batch.device) != self.device:
+            if (home := preferred(device, self.device)) != self.device:
+                self.move_to(home)
+            if home != device:
+                batch = batch.as_tensors(home)
+        self._waiting.append(batch)
         if self.options.nms_iou_threshold is not None:
             self._waiting_rows += len(batch.detections)
             if self._waiting_rows >= _NMS_BACKLOG:
@@ -84,17 +87,16 @@ class State:
 
     def _id_list(self) -> list[ImageId]:
         """The ids, with those that are still on a device fetched in one wait."""
-        tensors = [ids.to(self.device).long() for ids in self._ids if isinstance(ids, Tensor)]
+        tensors = [ids for ids in self._ids if isinstance(ids, Tensor)]
+        tensors = [ids.to(tensors[0].device).long() for ids in tensors]
         fetched = iter(torch.cat(tensors).tolist() if tensors else ())
         parts = (islice(fetched, len(ids)) if isinstance(ids, Tensor) else ids for ids in self._ids)
         return list(chain.from_iterable(parts))
 
     def move_to(self, device: torch.device) -> None:
         self.device = with_float64(device) if self._ids else None
-        for batches in (self._selected, self._waiting):
-            batches[:] = (
-                b if b.device == self.device else b.as_tensors(self.device) for b in batches
-            )
+        self._selected = [batch.as_tensors(self.device) for batch in self._selected]
+        self._waiting = [batch.as_tensors(self.device) for batch in self._waiting]
 
     def dump(self) -> dict[str, Tensor]:
         """The state as plain tensors: a JSON `header`, and each `table.column`."""

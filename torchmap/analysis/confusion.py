@@ -44,8 +44,10 @@ class ConfusionMatrix:
         mistaken = count * (row != column) * (row != background)
         weight = (np.bincount(row, count, size) + np.bincount(column, mistaken, size))[:-1]
         shown = np.argsort(-weight, kind="stable")[: min(most, np.count_nonzero(weight))]
-        has_rest = not np.isin(self.cells[:2], [*shown, background]).all()
-        names = [*(self.names[k] for k in shown), *["all others"] * has_rest, self.names[-1]]
+        names = [self.names[k] for k in shown]
+        if not np.isin(self.cells[:2], [*shown, background]).all():
+            names.append("all others")
+        names.append(self.names[background])
         place = np.full(size, len(shown))
         place[shown], place[background] = np.arange(len(shown)), len(names) - 1
         return names, self._pooled(place, len(names))

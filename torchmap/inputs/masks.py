@@ -47,16 +47,14 @@ def read_masks(fields: Fields) -> list[ImageMasks]:
 
 def _refuse_polygons(value: Any, name: str) -> None:
     """COCO's `[[x, y, x, y, ...]]` has the shape of a mask with one row."""
-    first = value
-    for _ in ("masks", "rows"):
-        first = first[0] if isinstance(first, list | tuple) and first else None
-    if (
-        isinstance(first, list | tuple)
-        and len({v for v in first if isinstance(v, int | float) and v > 1}) > 1
-    ):
-        raise InputError(
-            f"{name} holds polygons. Pass (N, H, W) pixels or RLE, such as from `COCO.annToRLE`."
-        )
+    match value:
+        case [[[*row], *_], *_] if (
+            len({v for v in row if isinstance(v, int | float) and v > 1}) > 1
+        ):
+            raise InputError(
+                f"{name} holds polygons. Pass (N, H, W) pixels or RLE, such as from "
+                "`COCO.annToRLE`."
+            )
 
 
 def _dense(masks: Tensor, name: str) -> ImageMasks:

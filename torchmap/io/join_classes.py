@@ -14,6 +14,7 @@ from torchmap.io.evidence import Overlaps
 from torchmap.io.names import named
 
 _CONVINCING = 10  # overlapping pairs that prove a shift even though every id is a known one
+_AS_INDICES = "count the names from 0"  # what is assumed of ids beside a list of names
 
 
 class Classes(NamedTuple):
@@ -42,7 +43,7 @@ def join_classes(found: Annotations, truth: Annotations, overlaps: Overlaps) -> 
 def _with_names(found: Annotations, truth: Annotations, overlaps: Overlaps) -> Classes:
     """Ids are indices into the names, unless the overlaps show that they are something else."""
     readings = {
-        "": found.names,
+        _AS_INDICES: found.names,
         "are the ground truth's own, so the names are not used": {},
         "count the names from 1": {index + 1: name for index, name in found.names.items()},
     }
@@ -54,13 +55,13 @@ def _with_names(found: Annotations, truth: Annotations, overlaps: Overlaps) -> C
             refusals.append(error)
     right = {reading: classes.agreeing(overlaps) for reading, classes in joined.items()}
     best = max(right, key=right.__getitem__)
-    to_beat = 2 * right[""] + _CONVINCING if "" in right else 0
+    to_beat = 2 * right[_AS_INDICES] + _CONVINCING if _AS_INDICES in right else 0
     if right[best] > max(to_beat, len(overlaps.found) / 2):
         warn(f"{found.source}: its boxes show that the class ids {best}.")
         return joined[best]
-    if "" not in joined:
+    if _AS_INDICES not in joined:
         raise refusals[0]
-    return joined[""]
+    return joined[_AS_INDICES]
 
 
 def _join(found: Annotations, truth: Annotations) -> Classes:

@@ -21,9 +21,10 @@ def join_images(found: Annotations, truth: Annotations) -> tuple[list[Image], li
     has_files = any(image.stem for image in found.images)
     places, *others = [_by_file(found, truth)] if has_files else _by_id(found, truth)
 
-    names, their_names = ([_name(i, has_files) for i in side.images] for side in (found, truth))
+    names = [_name(image, has_files) for image in found.images]
     unknown = np.flatnonzero((places < 0) & used).tolist()
     if len(places) and (places < 0).all() and (unknown or not found.from_coco):
+        their_names = (_name(image, has_files) for image in images)
         raise InputError(
             f"{found.source} and {truth.source} have no image in common: one has "
             f"{some(names, 2)}, the other {some(their_names, 2)}. Images are joined by file "

@@ -136,10 +136,10 @@ def _choose_files(
     found = Counter(file.suffix.lower() for file in files)
     if len(found) > 1 and found[".json"] == 1 and found.total() > 2:  # a stray notes.json
         del found[".json"]
-    if scored and path.is_dir() and not files_in(path, [""]):  # no file for an image without any
-        warn(f"{path} is empty, so there are no detections.")
-        return ".txt", [], None
     if not found:
+        if scored and path.is_dir() and not files_in(path, [""]):  # a run that found nothing
+            warn(f"{path} is empty, so there are no detections.")
+            return ".txt", [], None
         raise InputError(
             f"{path} is not, and does not hold, a {' or '.join(sorted(suffixes))} file."
         )

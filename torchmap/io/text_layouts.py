@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from torchmap.backend import Array
+from torchmap.checks import UNIT
 from torchmap.io.text_lines import Lines
 
-_UNIT = 1.25  # no normalized coordinate is larger
 _MOST_OUTSIDE = 0.1  # of the boxes; more suggest another layout
 _MOST_INVERTED = 0.02  # of the detections; more suggest another layout
 
 
 def is_normalized(boxes: np.ndarray) -> bool:
-    return bool(boxes.size) and not (boxes > _UNIT).any()
+    return bool(boxes.size) and not (boxes > UNIT).any()
 
 
 def _share_outside(boxes: np.ndarray) -> float:
@@ -45,14 +45,16 @@ def target_layout(lines: Lines, boxes: np.ndarray, pixel_format: str | None) -> 
 def detection_layout(lines: Lines, pixel_format: str | None) -> str:
     score_first, score_last = lines.numbers[:, 1:], lines.numbers[:, :4]
     if not is_normalized(lines.numbers[:, 1:4]):
-        inverted = _inverted(split_off_scores(lines, "xyxy")[1])
-        if not pixel_format and inverted.sum() > _MOST_INVERTED * len(inverted):
+        if pixel_format:
+            return pixel_format
+        inverted = _inverted(score_last if _score_follows_pixels(lines) else score_first)
+        if inverted.sum() > _MOST_INVERTED * len(inverted):
             raise lines.error(
                 inverted,
                 f"{inverted.sum():,} of {len(inverted):,} boxes are inverted as x1 y1 x2 y2. "
                 "Pass --det-format xywh for sizes, or xyxy to count them as errors",
             )
-        return pixel_format or "xyxy"
+        return "xyxy"
     _refuse_for_normalized(lines, pixel_format, "--det-format")
     could_be_corners = not pixel_format and not _inverted(score_first).any()
     (least, layout), (most, _) = sorted(
@@ -67,12 +69,18 @@ def detection_layout(lines: Lines, pixel_format: str | None) -> str:
     )
 
 
+def _score_follows_pixels(lines: Lines) -> bool:
+    """Beside pixels, the column that stays within 0..1 is the score."""
+    first, middle, last = lines.numbers[:, 0], lines.numbers[:, 1:4], lines.numbers[:, 4]
+    return is_normalized(last) and not is_normalized(first) and not is_normalized(middle)
+
+
 def split_off_scores(lines: Lines, layout: str) -> tuple[np.ndarray, np.ndarray]:
-    """The scores and the boxes. Beside pixels, the column that stays within 0..1 is the score."""
-    first, last = lines.numbers[:, 0], lines.numbers[:, 4]
-    in_pixels = not is_normalized(lines.numbers[:, 1:4])
-    is_last = layout == "yolo" or (in_pixels and is_normalized(last) and not is_normalized(first))
-    scores, boxes = (last, lines.numbers[:, :4]) if is_last else (first, lines.numbers[:, 1:])
+    """The scores and the boxes."""
+    if layout == "yolo" or _score_follows_pixels(lines):
+        scores, boxes = lines.numbers[:, 4], lines.numbers[:, :4]
+    else:
+        scores, boxes = lines.numbers[:, 0], lines.numbers[:, 1:]
     if np.isnan(scores).any():
         raise lines.error(np.isnan(scores), "the score is not a number")
     _check_yolo(lines, boxes, layout)
@@ -80,7 +88,7 @@ def split_off_scores(lines: Lines, layout: str) -> tuple[np.ndarray, np.ndarray]
 
 
 def _check_yolo(lines: Lines, boxes: np.ndarray, layout: str) -> None:
-    if layout == "yolo" and (in_pixels := (boxes > _UNIT).any(1)).any():
+    if layout == "yolo" and (in_pixels := (boxes > UNIT).any(1)).any():
         raise lines.error(in_pixels, "YOLO boxes are fractions of the image, from 0 to 1")
 
 

@@ -53,7 +53,7 @@ def _content(result: Evaluation, folder: ImageFolder | None) -> dict[str, Any]:
     headline = [key for key in ("map", "map_50", "map_75") if result.scalars().get(key, -1) >= 0]
     return {
         "rules": result.describe_rules(),
-        "size": result.describe_data() + _BY_CLASS * result.options.micro,
+        "size": result.describe_data() + (_BY_CLASS if result.options.micro else ""),
         "intervals": analysis.bootstrap(result, _SAMPLES, metrics=headline).records()
         if headline
         else [],
