@@ -20,6 +20,7 @@ plugins:
 nav:
   - index.md
   - metric.md
+  - adapters.md
   - lightning.md
   - integrations.md
   - migrating.md

@@ -1,5 +1,6 @@
 """Turn other libraries' outputs and targets into what `update()` takes, in pixels."""
 
+from torchmap.adapters.detr import detr_targets
 from torchmap.adapters.huggingface import (
     huggingface_canvases,
     huggingface_preds,
@@ -8,6 +9,7 @@ from torchmap.adapters.huggingface import (
 from torchmap.adapters.ultralytics import ultralytics_preds, ultralytics_targets
 
 __all__ = [
+    "detr_targets",
     "huggingface_canvases",
     "huggingface_preds",
     "huggingface_targets",

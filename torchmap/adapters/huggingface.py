@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchmap.adapters.boxes import Sizes, size_table, target_boxes, to_pixels
-from torchmap.errors import InputError, one_of
+from torchmap.adapters.boxes import Sizes, moved, size_table, target_boxes, to_pixels
+from torchmap.adapters.detr import check_keys, in_pixels
+from torchmap.adapters.families import Activation, reading_of
+from torchmap.errors import InputError
 from torchmap.inputs.fields import as_real, as_tensor
-
-# How the names of Hugging Face's classes begin, for the models that post-process differently
-_SOFTMAX_MODELS = ("Detr", "Yolos", "TableTransformer")
-_TOP_100_MODELS = ("ConditionalDetr", "DeformableDetr", "DabDetr", "LwDetr")
 
 
 @torch.compiler.disable
@@ -24,7 +22,7 @@ def huggingface_preds(
     outputs: Any,
     sizes: Sizes,
     *,
-    activation: Literal["softmax", "sigmoid"] | None = None,
+    activation: Activation | None = None,
     top_k: int | None = None,
     processor: Any = None,
 ) -> dict[str, Tensor]:
@@ -35,28 +33,20 @@ def huggingface_preds(
     Args:
         sizes: The `(height, width)` that the boxes are fractions of, in the original's pixels:
             each label's `orig_size`, or `huggingface_canvases` for a model that was fine-tuned on
-            padded labels.
-        activation: "softmax" for DETR and YOLOS, whose last logit means "no object". "sigmoid"
-            for RT-DETR, D-FINE, and Conditional and Deformable DETR.
+            padded labels. OWLv2's padding to a square is allowed for.
+        activation: "softmax" as for DETR, whose last logit means "no object", or "sigmoid" as for
+            RT-DETR. A family that torchmap does not know is refused without it.
         top_k: With "sigmoid", how many (query, class) pairs of each image to keep. The default is
-            the model's own: 100 for Conditional and Deformable DETR, else one for each query.
-        processor: Tells the activation and `top_k`. Without it, the class of `outputs` does.
+            the family's own, or else as many as there are queries.
+        processor: Tells the model's family. Without it, the class of `outputs` does.
     """
-    model = type(outputs if processor is None else processor).__name__
-    if activation is None:
-        if processor is None and not hasattr(outputs, "pred_boxes"):
-            raise InputError("Plain outputs do not tell the model. Pass processor or activation.")
-        activation = "softmax" if model.startswith(_SOFTMAX_MODELS) else "sigmoid"
-    logits, boxes = (as_real(as_tensor(outputs[key], key)) for key in ("logits", "pred_boxes"))
-    if one_of("activation", activation, ("softmax", "sigmoid")) == "softmax":
-        scores, labels = logits.softmax(-1)[..., :-1].max(-1)
-    else:
-        queries, classes = logits.shape[1:]
-        top_k = top_k or (100 if model.startswith(_TOP_100_MODELS) else queries)
-        scores, pair = logits.sigmoid().flatten(1).topk(min(top_k, queries * classes))
-        labels, boxes = pair % classes, boxes.take_along_dim(pair[..., None] // classes, 1)
-    boxes = to_pixels(boxes, size_table(sizes, len(boxes), boxes.device)[:, None])
-    return {"boxes": boxes, "scores": scores, "labels": labels}
+    reading = reading_of(processor, outputs, activation=activation, top_k=top_k)
+    heads = (as_real(as_tensor(outputs[key], key)) for key in ("logits", "pred_boxes"))
+    boxes, scores, labels = reading.detections(*heads)
+    frames = size_table(sizes, len(boxes), boxes.device)
+    if reading.of_square:
+        frames = frames.amax(1, keepdim=True)
+    return {"boxes": to_pixels(boxes, frames[:, None]), "scores": scores, "labels": labels}
 
 
 @torch.compiler.disable
@@ -77,20 +67,13 @@ def huggingface_targets(
         processor: Instead, the processor itself. One of the two is needed wherever the canvas and
             the original differ in shape, since stretched and padded labels look alike.
     """
-    _check_labels(labels, {"boxes", "class_labels", size_key})
+    check_keys(labels, "labels", {"boxes", "class_labels", size_key})
     canvases = _canvases(labels, size_key, pixel_mask, processor)
-    targets = []
-    for index, (label, canvas) in enumerate(zip(labels, canvases)):
-        boxes = target_boxes(as_tensor(label["boxes"], f"labels[{index}]['boxes']"))
-        canvas = canvas.to(boxes.device)
-        target = {"boxes": to_pixels(boxes, canvas), "labels": label["class_labels"]}
-        if "area" in label and "size" in label:
-            growth = canvas.prod() / size_table(label["size"], 1, boxes.device).prod()
-            target["area"] = as_real(as_tensor(label["area"], "area")).to(boxes.device) * growth
-        targets.append(
-            target | {key: label[key] for key in ("iscrowd", "image_id") if key in label}
-        )
-    return targets
+    return [
+        in_pixels(label, target_boxes(label["boxes"], f"labels[{index}]['boxes']"), canvas)
+        | {"labels": label["class_labels"]}
+        for index, (label, canvas) in enumerate(zip(labels, canvases))
+    ]
 
 
 @torch.compiler.disable
@@ -102,16 +85,8 @@ def huggingface_canvases(
     A model that was fine-tuned on padded labels predicts fractions of these. Pass them as `sizes`
     to `huggingface_preds`, or as `target_sizes` to `post_process_object_detection`.
     """
-    _check_labels(labels, {"orig_size", "size"})
+    check_keys(labels, "labels", {"orig_size", "size"})
     return _canvases(labels, "orig_size", pixel_mask, processor)
-
-
-def _check_labels(labels: Sequence[Mapping[str, Any]], keys: set[str]) -> None:
-    for index, label in enumerate(labels):
-        if missing := keys - set(label):
-            raise InputError(
-                f"labels[{index}] has no {sorted(missing)}; its keys are {list(label)}."
-            )
 
 
 def _canvases(
@@ -127,15 +102,20 @@ def _canvases(
     if size_key == "size":
         return canvas
     if pixel_mask is not None:
-        mask = as_tensor(pixel_mask, "pixel_mask").to(device) != 0
+        mask = as_tensor(pixel_mask, "pixel_mask")
         if mask.ndim != 3 or len(mask) != len(labels):
             raise InputError(f"pixel_mask must be ({len(labels)}, H, W); got {tuple(mask.shape)}.")
-        resized = torch.stack([mask[:, :, 0].sum(1), mask[:, 0].sum(1)], 1)
+        resized = moved(
+            torch.stack([(edge != 0).sum(1) for edge in (mask[:, :, 0], mask[:, 0])], 1), device
+        )
     elif processor is not None:
-        sizes = original.long().tolist()
-        resized = canvas.new_tensor([_resized(processor, str(processor.size), *s) for s in sizes])
-        if (resized > canvas).any():
+        sizes, padded = torch.stack([original, canvas]).long().cpu()
+        resized = torch.tensor(
+            [_resized(processor, str(processor.size), *s) for s in sizes.tolist()]
+        )
+        if (resized > padded).any():
             raise InputError("This processor did not make these labels. Pass their pixel_mask.")
+        resized = moved(resized, device)
     else:
         # A resize that keeps the shape rounds each side by less than a pixel.
         skew = (canvas[:, 0] * original[:, 1] - canvas[:, 1] * original[:, 0]).abs()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmap.adapters.boxes import Sizes, size_table, target_boxes, to_pixels
+from torchmap.adapters.boxes import Sizes, at_home, moved, size_table, target_boxes, to_pixels
 from torchmap.errors import InputError
 from torchmap.geometry.boxes import convert_boxes
 from torchmap.inputs.fields import as_real, as_tensor
@@ -72,19 +72,25 @@ def ultralytics_targets(
     if sizes is None or batch_size is None:
         raise InputError("Normalized targets need sizes and batch_size, or a batch with 'img'.")
 
-    image, labels, boxes = (as_tensor(batch[key], key) for key in ("batch_idx", "cls", "bboxes"))
-    image, order = image.flatten().long().sort(stable=True)
+    # On the host, where the images' numbers of rows are needed
+    image, order = (
+        as_tensor(batch["batch_idx"], "batch_idx").cpu().flatten().long().sort(stable=True)
+    )
     if len(image) and not 0 <= image[0] <= image[-1] < batch_size:
         raise InputError(
             f"The targets name images {image[0]} to {image[-1]} in a batch of {batch_size}."
         )
-    boxes, size = target_boxes(boxes)[order], size_table(sizes, batch_size, boxes.device)[image]
+    boxes = target_boxes(batch["bboxes"], "bboxes")
+    device = boxes.device
+    order, labels = moved(order, device), moved(at_home(batch["cls"], "cls"), device)
+    boxes, size = boxes[order], size_table(sizes, batch_size, device)[moved(image, device)]
     columns = {"boxes": to_pixels(boxes[:, :4], size), "labels": labels.flatten()[order]}
     if boxes.shape[1] == 5:
         scaled = boxes[:, :4] * size.flip(1).repeat(1, 2)
         columns["boxes"] = _corners(torch.cat([scaled, boxes[:, 4:]], 1))
     if "keypoints" in batch:
-        columns["keypoints"] = points = as_real(as_tensor(batch["keypoints"], "keypoints"))[order]
+        points = moved(as_real(at_home(batch["keypoints"], "keypoints")), device)
+        columns["keypoints"] = points = points[order]
         points[..., :2] *= size.flip(1)[:, None]
     counts = image.bincount(minlength=batch_size).tolist()
     return [dict(zip(columns, own)) for own in zip(*(c.split(counts) for c in columns.values()))]
@@ -117,7 +123,7 @@ def _of_results(results: Any) -> dict[str, Tensor]:
 
 def _corners(xywhr: Tensor) -> Tensor:
     """`(N, 4, 2)` from a centre, a size and radians that turn clockwise on the screen."""
-    boxes = xywhr.to(torch.float64, copy=True)
+    boxes = at_home(xywhr, "bboxes").to(torch.float64, copy=True)
     boxes[:, 4] = -boxes[:, 4].rad2deg()
     return convert_boxes(boxes, "cxcywhr", "xyxyxyxy").view(-1, 4, 2)
 
