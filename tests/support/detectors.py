@@ -1,6 +1,7 @@
 """A Hugging Face detector that replays known boxes, and its data."""
 
 import torch
+import torch.distributed as dist
 import transformers
 from PIL import Image
 
@@ -50,6 +51,7 @@ class Replay(torch.nn.Module):
 
     def forward(self, pixel_values, labels):
         logits, boxes = map(torch.stack, zip(*(self.heads[label["image_id"]] for label in labels)))
+        logits, boxes = logits.to(self.weight.device), boxes.to(self.weight.device)
         loss = self.weight.sum()
         return {"loss": loss, "loss_dict": {"all": loss}, "logits": logits, "pred_boxes": boxes}
 
@@ -71,7 +73,7 @@ def trainer_for(metrics, kind, folder, of_canvas=None, images=11, **arguments):
         )
         samples.append(inputs["labels"][0])
     settings = {
-        "use_cpu": True,
+        "use_cpu": not (dist.is_initialized() and dist.get_backend() == "nccl"),  # it has no CPU
         "report_to": [],
         "disable_tqdm": True,
         "remove_unused_columns": False,

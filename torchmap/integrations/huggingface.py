@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, Literal, Unpack
+from weakref import WeakSet
 
 import torch
 
 from torchmap import adapters
+from torchmap.adapters.families import Activation, reading_of
 from torchmap.errors import InputError, Warner, one_of
 from torchmap.integrations.keys import class_keys
 from torchmap.options import Arguments, parse_options
@@ -38,6 +40,7 @@ class TrainerMetrics:
             that was trained on this processor's labels, or the "image", as for a pretrained DETR.
             The default is the canvas, unless the image fits decisively better.
         activation: "softmax" or "sigmoid", if not as the processor's own post-processing has it.
+            It must be stated for a family that `adapters.huggingface_preds` does not know.
         top_k: Likewise, the number of (query, class) pairs that a sigmoid head keeps.
         **options: Those of the metric. `class_names` defaults to the model's `id2label`.
 
@@ -50,10 +53,11 @@ class TrainerMetrics:
         processor: Any,
         *,
         boxes_of: Literal["canvas", "image"] | None = None,
-        activation: Literal["softmax", "sigmoid"] | None = None,
+        activation: Activation | None = None,
         top_k: int | None = None,
         **options: Unpack[Arguments],
     ) -> None:
+        reading_of(processor, activation=activation, top_k=top_k)  # refuse before any training
         options.setdefault("class_metrics", True)
         self.processor, self.options = processor, parse_options(**options)
         self.frames = _FRAMES if boxes_of is None else (one_of("boxes_of", boxes_of, _FRAMES),)
@@ -61,8 +65,10 @@ class TrainerMetrics:
         self._as_preds = partial(
             adapters.huggingface_preds, processor=processor, activation=activation, top_k=top_k
         )
-        self._warn_once, self._trainer = Warner(), None
-        self._reset()
+        self._warn_once = Warner()
+        self._followed: WeakSet[Any] = WeakSet()
+        self._attached: WeakSet[Any] = WeakSet()
+        self.reset()
 
     def attach(self, trainer: Any) -> None:
         """Become the trainer's `compute_metrics`, and take batches before it gathers them.
@@ -79,19 +85,40 @@ class TrainerMetrics:
                     labels = torch.zeros(len(labels), device=trainer.args.device)
             return loss, outputs, labels
 
-        if self._trainer is not trainer:
-            trainer.prediction_step, trainer.compute_metrics = collecting_step, self
-            self._trainer = trainer
+        self._follow(trainer)
+        trainer.compute_metrics = self
+        if trainer not in self._attached:
+            trainer.prediction_step = collecting_step
+            self._attached.add(trainer)
+
+    def _follow(self, trainer: Any) -> None:
+        """Start each of the trainer's evaluations afresh, since the last may not have ended."""
+        loop = trainer.evaluation_loop
+
+        def fresh_loop(*args: Any, **kwargs: Any) -> Any:
+            self.reset()
+            return loop(*args, **kwargs)
+
+        if trainer not in self._followed:
+            trainer.evaluation_loop = fresh_loop
+            self._followed.add(trainer)
+            self.reset()
 
     def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:
         trainer, loop = _calling_loop()
-        is_attached = trainer is not None and trainer is self._trainer
+        if trainer is not None:
+            self._follow(trainer)
+        is_attached = trainer in self._attached
         if not is_attached:
-            self._add_gathered(prediction, trainer, compute_result)
+            try:
+                self._add_gathered(prediction, trainer, compute_result)
+            except BaseException:  # a caller other than Trainer gives no sign of starting again
+                self.reset()
+                raise
         if not compute_result:
             return {}
         states, damage = self._states, self._damage
-        self._reset()
+        self.reset()
         if damage is None:
             self._use(states, trainer, across_ranks=is_attached and is_distributed())
         elif trainer is not None and "dataloader" in loop:
@@ -103,7 +130,8 @@ class TrainerMetrics:
             raise InputError(f"{damage} Call attach(trainer) on this object before evaluating.")
         return dict(self._values)
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
+        """Forget the batches so far. Inside a `Trainer`, each evaluation begins with this."""
         # Unless the user has said which, predictions are read both ways. One of them may be wrong.
         warners = self._warn_once, Warner(silent=True)
         self._states = {frame: State(self.options, w) for frame, w in zip(self.frames, warners)}
@@ -147,7 +175,8 @@ class TrainerMetrics:
                 state.score_with_ranks(None, trainer.args.device) if across_ranks else state.score()
             )
         usual, other = (result.scalars()["map"] for result in (results[0], results[-1]))
-        if other > 1.2 * usual + 0.01:
+        has_targets = usual >= 0
+        if has_targets and other > 1.2 * usual + 0.01:
             self._warn_once(
                 "frame",
                 f"The predicted boxes fit as fractions of the image (mAP {other:.3f}), and not of "
