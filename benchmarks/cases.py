@@ -177,8 +177,14 @@ def callback(setup: Setup) -> Runners:
                 self.log_dict(self.metric.compute())
 
     def validate(metric: Any, *callbacks: Any) -> Any:
-        quiet = {"logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
-        trainer = lightning.Trainer(callbacks=list(callbacks), **quiet)
+        device = torch.device(setup.device)
+        trainer = lightning.Trainer(
+            accelerator=device.type,
+            devices=1 if device.index is None else [device.index],
+            callbacks=list(callbacks),
+            logger=False,
+            enable_progress_bar=False,
+        )
         return trainer.validate(Replay(metric), range(len(steps)), verbose=False)
 
     logging.disable(logging.INFO)
@@ -305,7 +311,8 @@ def command(setup: Setup) -> Runners:
         )
 
     packages = {"hotcoco": "hotcoco", "ultrafast": "ultrafast_pycocotools"}
-    return {"torchmap": process("-m", "torchmap", "-g", truth, "-d", results)} | {
+    ours = process("-m", "torchmap", "-g", truth, "-d", results, "--device", setup.device)
+    return {"torchmap": ours} | {
         name: process("-c", peers.SCRIPT.format(package=package), truth, results)
         for name, package in packages.items()
     }
@@ -352,7 +359,8 @@ def folders(setup: Setup, layout: str) -> Runners:
     def ours() -> Any:
         kind, size = ("yolo", (setup.shape.canvas,) * 2) if layout == "yolo" else (None, None)
         truth = read_ground_truth(setup.folder / "gt", kind, image_size=size)
-        return torchmap.evaluate(read_detections(setup.folder / "dt", kind), truth).scalars()
+        found = read_detections(setup.folder / "dt", kind)
+        return torchmap.evaluate(found, truth, device=setup.device).scalars()
 
     return {"torchmap": ours, "our JSON": from_json}
 

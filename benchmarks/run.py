@@ -12,8 +12,8 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 from cases import BOTH, CASES, Setup
-from measure import race
-from ranks import race_ranks
+from measure import is_gpu, race
+from ranks import obstacle, race_ranks
 from workloads import SHAPES
 
 TWO_RANKS = "two ranks, compute()"
@@ -27,7 +27,7 @@ def row(case: str, workload: str, seed: int, device: str) -> list[str]:
         measured, size = race_ranks(setup)
         case += f", {size:.0f} B a detection"
     else:
-        measured = race(CASES[case][0](setup))
+        measured = race(CASES[case][0](setup), device=device)
     ours = measured.pop("torchmap")
     fastest = min(measured, key=lambda name: measured[name].seconds)
     theirs, leanest = measured[fastest].seconds, min(m.megabytes for m in measured.values())
@@ -39,7 +39,18 @@ def row(case: str, workload: str, seed: int, device: str) -> list[str]:
         f"{theirs / ours.seconds:.2f}x",
         f"{ours.megabytes:,.0f}",
         f"{leanest:,.0f}",
+        *([f"{ours.gpu_megabytes:,.0f}"] if is_gpu(device) else []),
     ]
+
+
+def row_apart(case: str, workload: str, seed: int, device: str) -> list[str]:
+    """The row from a new process, so that no allocator holds memory from another."""
+    if case == TWO_RANKS and (reason := obstacle(device)):
+        return [case, workload, "", f"skipped: {reason}"]
+    # A forked child cannot use a GPU once its parent has touched one, as any import may have.
+    context = multiprocessing.get_context("fork" if device == "cpu" else "spawn")
+    with ProcessPoolExecutor(1, context) as process:
+        return process.submit(row, case, workload, seed, device).result()
 
 
 def main() -> None:
@@ -50,15 +61,15 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    print(f"| {' | '.join(HEADINGS)} |\n|---|---|--:|---|--:|--:|--:|--:|")
+    headings = HEADINGS + ["GPU MB"] * is_gpu(args.device)
+    print(f"| {' | '.join(headings)} |")
+    print("|---|---|--:|---|" + "--:|" * (len(headings) - 4), flush=True)
     for case, workloads in (
         {name: case[1] for name, case in CASES.items()} | {TWO_RANKS: BOTH}
     ).items():
         for workload in workloads:
             if workload in args.workload and any(text in case for text in args.only):
-                # A new process for each row, so that no allocator holds memory from another.
-                with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-                    cells = process.submit(row, case, workload, args.seed, args.device).result()
+                cells = row_apart(case, workload, args.seed, args.device)
                 print(f"| {' | '.join(cells)} |", flush=True)
 
 
