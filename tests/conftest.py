@@ -1,4 +1,5 @@
 import contextlib
+import os
 import sys
 from unittest import mock
 
@@ -9,6 +10,8 @@ from support import DATA
 from support.second_device import SecondDevice
 
 from torchmap.arrays import backend
+
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for deterministic products on CUDA
 
 # lvis and tidecv import OpenCV only to draw, and it needs system libraries that servers lack.
 sys.modules["cv2"] = mock.MagicMock()
@@ -28,8 +31,14 @@ def array(device):
     return lambda values, dtype="int64": backend.to_engine(np.array(values, dtype), device)
 
 
+@pytest.fixture
+def never_on_the_host(monkeypatch):
+    """Small scenes go through the device's engine too."""
+    monkeypatch.setattr(backend, "_FEW_FOR_A_DEVICE", 0)
+
+
 @pytest.fixture(params=["numpy", "second", "cuda"])
-def device(request):
+def device(request, never_on_the_host):
     """The CPU, a simulated accelerator, and a GPU if there is one."""
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")

@@ -307,6 +307,4 @@ def test_on_a_device_no_upload_waits_and_mps_gets_no_float64(name, like_mps, mon
         found = tree_map_only(torch.Tensor, torch.Tensor.cpu, found)
     torch.testing.assert_close(found, expected)
     assert not like_mps or torch.float64 not in device.types
-    if device.blocking_uploads == 1 and name.startswith("oriented"):
-        pytest.xfail("backend.beside uploads without a wait only to CUDA")
     assert device.blocking_uploads == 0

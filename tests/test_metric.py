@@ -72,8 +72,8 @@ def test_forward_scores_the_batch_and_accumulates():
     metric = MeanAveragePrecision()
     for part in (slice(0, 6), slice(6, 12)):
         assert metric(preds[part], targets[part]) == fed(preds[part], targets[part]).compute()
-    with pytest.raises(InputError, match="NaN"):
-        metric([pred([[0, 0, 9, 9]], [torch.nan])], [target([])])
+    with pytest.raises(InputError, match="finite"):
+        metric([pred([], [])], [target([[0, 0, 9, torch.nan]])])
     assert_same(metric.evaluate(), evaluate(preds, targets))
 
 
@@ -270,11 +270,25 @@ def test_no_change_of_an_option_is_ignored():
     assert (metric.box_format, metric.max_detection_thresholds) == ("xywh", [1, 10, 300])
 
 
+def test_a_change_inside_a_dict_takes_effect():
+    metric = fed(*scene(0), class_names={0: "a", 2: "c"}, class_hierarchy={0: [1]})
+    metric.area_ranges["tiny"] = (0, 256)
+    metric.class_names.update({1: "b"})
+    metric.class_hierarchy[0].append(2)
+    metric.iou_thresholds.sort(reverse=True)
+    names = ("area_ranges", "iou_thresholds")
+    options = {name: copy.deepcopy(getattr(metric, name)) for name in names}
+    assert type(options["area_ranges"]) is dict and options["iou_thresholds"][0] == 0.95
+    expected = evaluate(*scene(0), class_hierarchy={0: [1, 2]}, **options)
+    assert_same(metric.evaluate(), expected)
+    assert "map_tiny" in metric.compute() and metric.evaluate().class_names == ["a", "b", "c"]
+
+
 def test_a_subclass_keeps_state_of_its_own():
     metric, twin = Counting(), Counting()
     assert [metric(*scene(seed))["images"] for seed in (0, 1)] == [12, 12]
-    with pytest.raises(InputError, match="NaN"):
-        metric([pred([[0, 0, 9, 9]], [torch.nan])], [target([])])
+    with pytest.raises(InputError, match="finite"):
+        metric([pred([], [])], [target([[0, 0, 9, torch.nan]])])
     metric.persistent(True)
     twin.load_state_dict(metric.state_dict())
     twin.merge_state(pickle.loads(pickle.dumps(metric)))

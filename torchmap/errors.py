@@ -54,6 +54,8 @@ def one_of(name: str, value: Any, choices: Iterable[Any]) -> Any:
 
 def numbers(name: str, values: Iterable[Any]) -> tuple[float, ...]:
     try:
+        if isinstance(values, Mapping | str):  # which would be read by key, or by character
+            raise TypeError
         checked = tuple(map(float, values))
     except (TypeError, ValueError):
         raise InputError(f"{name} takes a list of numbers; got {values!r}.") from None

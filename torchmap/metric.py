@@ -14,6 +14,7 @@ from torchmap.base_metric import StateMetric
 from torchmap.errors import InputError, warn
 from torchmap.inputs.fields import Images
 from torchmap.io.per_image import CategoryIds, GroundTruth, ground_truth_of
+from torchmap.live import live
 from torchmap.options import (
     OPTION_NAMES,
     AddedArguments,
@@ -194,33 +195,9 @@ class MeanAveragePrecision(StateMetric):
             super().__setattr__(name, value)
 
 
-class _OptionList(list[Any]):
-    """The value of an option that is a list. Changing it in place changes the option."""
-
-    assign: Callable[[list[Any]], None]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (list(self),)
-
-
-def _and_assign(method: Callable[..., Any]) -> Callable[..., Any]:
-    def change(values: _OptionList, *args: Any, **kwargs: Any) -> Any:
-        result = method(values, *args, **kwargs)
-        values.assign(list(values))
-        return result
-
-    return change
-
-
 def _read_option(name: str, metric: MeanAveragePrecision) -> Any:
-    value = metric.state.options.arguments()[name]
-    if isinstance(value, list):
-        value = _OptionList(value)
-        value.assign = partial(setattr, metric, name)
-    return value
+    return live(metric.state.options.arguments()[name], partial(setattr, metric, name))
 
 
-for _name in ("__setitem__", "__delitem__", "append", "extend", "insert", "pop", "remove", "clear"):
-    setattr(_OptionList, _name, _and_assign(getattr(list, _name)))
 for _name in OPTION_NAMES:
     setattr(MeanAveragePrecision, _name, property(partial(_read_option, _name)))

@@ -193,7 +193,9 @@ def _settled(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, str) or not isinstance(value, Iterable):
         return value
-    return dict(value) if isinstance(value, Mapping) else list(value)
+    if isinstance(value, Mapping):
+        return {_settled(key): _settled(entry) for key, entry in value.items()}
+    return list(map(_settled, value))
 
 
 def _changes_to_rules(stated: Mapping[str, Any]) -> dict[str, Any]:

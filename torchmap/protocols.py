@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from itertools import pairwise
 from typing import Any, Literal, get_args
@@ -53,6 +53,9 @@ class Protocol:
         single_precision: Whether the IoU of upright boxes is in float32, with 1e-7 added below.
         verified: Whether a class is scored only in images with a target or a verified label for it.
         crowd_is_target: Whether a crowd has to be found, as one target. It still absorbs the rest.
+        drops_empty_detections: Whether a detection without an area counts nowhere.
+        drops_empty_targets: The same for a target.
+        reports_frequencies: Whether the summary gives AP for rare, common and frequent classes.
     """
 
     name: str
@@ -76,19 +79,14 @@ class Protocol:
     single_precision: bool = False
     verified: bool = False
     crowd_is_target: bool = False
+    drops_empty_detections: bool = False
+    drops_empty_targets: bool = False
+    reports_frequencies: bool = False
 
     def __post_init__(self) -> None:
         one_of("matching", self.matching, get_args(Matching))
         one_of("interpolation", self.interpolation, get_args(Interpolation))
-        for name in (
-            "crowd_overlap",
-            "inclusive_pixels",
-            "cap_per_image",
-            "federated",
-            "single_precision",
-            "verified",
-            "crowd_is_target",
-        ):
+        for name in (field.name for field in fields(self) if field.type == "bool"):
             one_of(name, getattr(self, name), (False, True))
         ignored_by, reusable_by = _flags("ignored_by", self.ignored_by), self.reusable_by
         if reusable_by is None:
@@ -152,7 +150,7 @@ def sorted_caps(name: str, values: Iterable[int]) -> tuple[int, ...]:
 
 
 def _flags(name: str, flags: Iterable[Flag]) -> tuple[Flag, ...]:
-    if isinstance(flags, str) or not isinstance(flags, Iterable):
+    if isinstance(flags, str | Mapping) or not isinstance(flags, Iterable):
         raise InputError(f"{name} takes a tuple of flags, such as ('iscrowd',); got {flags!r}.")
     return tuple(one_of(name, flag, FLAGS) for flag in flags)
 
@@ -198,6 +196,9 @@ LVIS = Protocol(
     crowd_overlap=False,
     cap_per_image=True,
     federated=True,
+    drops_empty_detections=True,
+    drops_empty_targets=True,
+    reports_frequencies=True,
 )
 ULTRALYTICS = Protocol(
     "Ultralytics",
@@ -220,6 +221,7 @@ OPEN_IMAGES = Protocol(
     reported_ious=(0.5,),
     verified=True,
     crowd_is_target=True,
+    drops_empty_detections=True,
 )
 PROTOCOLS = {
     "coco": COCO,
@@ -237,7 +239,7 @@ def for_keypoints(rules: Protocol) -> Protocol:
     changes: dict[str, Any] = {
         k: v for k, v in own.items() if getattr(rules, k) == getattr(COCO, k)
     }
-    return rules if rules.federated else replace(rules, **changes)
+    return replace(rules, **changes)
 
 
 _NOSE, _EYE_TO_ANKLE = 0.26, (0.25, 0.35, 0.79, 0.72, 0.62, 1.07, 0.87, 0.89)

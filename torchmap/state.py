@@ -11,7 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmap.arrays.backend import CPU, Device, beside, block_size, device_named, preferred
+from torchmap.arrays.backend import (
+    CPU,
+    Device,
+    beside,
+    block_size,
+    device_named,
+    moved,
+    preferred,
+    workplace,
+)
 from torchmap.engine.selection import select
 from torchmap.errors import InputError, Warner
 from torchmap.geometry import scored_fields
@@ -121,10 +130,15 @@ class State:
 
     def contents(self) -> Contents:
         """All rows that are to be scored, as one batch."""
-        self._select()
-        batch = self._join(self._selected)
-        self._selected = [batch] if self._selected else []
-        return Contents(batch.for_engine(), self._id_list(), list(map(len, self._ids)))
+        self._drain()
+        rows = sum(len(b.detections) + len(b.targets) for b in self._selected + self._waiting)
+        if self.device and workplace(self.device, rows) != self.device:
+            batch = select(self._all().for_engine(CPU), self.options)  # the state stays where it is
+        else:
+            self._select()
+            self._selected = [self._join(self._selected)] if self._selected else []
+            batch = self._join(self._selected).for_engine()
+        return Contents(batch, self._id_list(), list(map(len, self._ids)))
 
     def score(self) -> Scored:
         """The result of this process alone."""
@@ -146,7 +160,7 @@ class State:
     def _id_list(self) -> list[ImageId]:
         """The ids, with those that are still on a device fetched in one wait."""
         tensors = [ids for ids in self._ids if isinstance(ids, Tensor)]
-        tensors = [ids.to(tensors[0].device).long() for ids in tensors]
+        tensors = [moved(ids, tensors[0].device).long() for ids in tensors]
         fetched = iter(torch.cat(tensors).tolist() if tensors else ())
         parts = (islice(fetched, len(ids)) if isinstance(ids, Tensor) else ids for ids in self._ids)
         return list(chain.from_iterable(parts))
@@ -161,7 +175,7 @@ class State:
         """The state as plain tensors: a JSON `header`, and each `table.column`."""
         if self.options.nms_iou_threshold is not None or "masks" in scored_fields(self.options):
             self._select()
-        return _stored(self._all(), self._id_list(), self.options)
+        return _stored(self._all(), self._id_list(), list(map(len, self._ids)), self.options)
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         """Add the images of a `dump()`."""
@@ -186,6 +200,9 @@ class State:
                 f"This is not a whole torchmap state, but a damaged one: {error!r}."
             ) from None
         self.add(batch, header["ids"])
+        if header["ids"]:
+            ids = iter(self._ids.pop())
+            self._ids += [list(islice(ids, n)) for n in header.get("updates", [1] * len(batch))]
 
     def __getstate__(self) -> tuple[Options, dict[str, Tensor], int]:
         return self.options, self.dump(), self.updates
@@ -197,11 +214,15 @@ class State:
         self.updates = updates
 
 
-def _stored(batch: Batch, ids: list[ImageId], options: Options) -> dict[str, Tensor]:
+def _stored(
+    batch: Batch, ids: list[ImageId], sizes: list[int], options: Options
+) -> dict[str, Tensor]:
     like = batch.targets.labels
     tensors = {k: beside(like, v) if k.endswith(".counts") else v for k, v in batch.flat().items()}
     header = {"version": FORMAT_VERSION, "options": _signature(options), "columns": list(tensors)}
-    text = bytearray(json.dumps(header | {"ids": ids}, separators=(",", ":")), "ascii")
+    text = bytearray(
+        json.dumps(header | {"ids": ids, "updates": sizes}, separators=(",", ":")), "ascii"
+    )
     return {"header": beside(batch.targets.labels, np.frombuffer(text, np.uint8))} | tensors
 
 

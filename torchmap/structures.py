@@ -17,14 +17,17 @@ from torchmap.arrays.backend import (
     cast,
     concat,
     device_of,
+    moved,
     namespace,
     offsets,
     repeat,
     search,
     take,
     to_engine,
+    to_host,
     to_numpy,
     to_tensor,
+    uses_numpy,
     zeros,
 )
 from torchmap.arrays.primitives import expand, lengths
@@ -136,10 +139,14 @@ class Tables:
         return type(self)(**{name: rows.map(change) for name, rows in self.tables().items()})
 
     def for_engine(self, device: Device | None = None) -> Self:
+        if device is not None and uses_numpy(device) and device != self.device:
+            tables = self.tables().values()
+            fetched = iter(to_host([c for rows in tables for c in rows.columns().values()]))
+            return self.map(lambda _: next(fetched))
         return self.map(lambda column: to_engine(column, device))
 
     def as_tensors(self, device: Device | None = None) -> Self:
-        return self.map(lambda column: to_tensor(column).to(device))
+        return self.map(lambda column: moved(column, device) if device else to_tensor(column))
 
     def of_images(self, images: np.ndarray | slice) -> Self:
         return type(self)(**{name: rows.of_images(images) for name, rows in self.tables().items()})

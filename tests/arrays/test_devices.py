@@ -4,9 +4,11 @@ import subprocess
 import sys
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from support.references import encode
 from support.scenes import (
     fed,
     keypoint_scene,
@@ -77,6 +79,7 @@ def counted(step):
     return device.launches.total(), device.waits.total()
 
 
+@pytest.mark.usefixtures("never_on_the_host")
 @pytest.mark.parametrize("images, classes", [(30, 3), (600, 300)])
 def test_compute_has_a_budget_whatever_the_size(images, classes):
     launches, waits = counted(lambda on: fed(*scene(0, images, classes), 16, on).compute)
@@ -92,6 +95,36 @@ def test_a_batch_of_dense_masks_never_waits(form):
 
     launches, waits = counted(step)
     assert launches <= 25 and waits == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_small_batch_is_scored_on_the_host_after_one_copy(kind):
+    make, options = KINDS[kind]
+    inputs, metric = make(0), MeanAveragePrecision(**options)
+    with SecondDevice() as device:
+        moved = [to_device(side, "meta") for side in inputs]
+        metric.update(*moved)
+        device.restart()
+        result = metric.compute()
+        assert device.launches.total() <= 20 and device.waits.total() == 1
+        assert result["map"].is_meta and metric.metric_state["targets.labels"].is_meta
+        assert float(result["map"]) == float(fed(*inputs, **options).compute()["map"])
+
+
+def test_every_class_gets_the_same_bits(device):
+    inputs = scene(0, 300, 100, ties=False)
+    ours, theirs = (fed(*inputs, 50, on).evaluate().per_class()["ap"] for on in (device, "cpu"))
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("form", [lambda masks: masks, lambda masks: list(map(encode, masks))])
+def test_target_masks_on_the_host_cause_no_wait(form):
+    def step(on):
+        preds, targets = mask_scene(1)
+        targets = [t | {"masks": form(t["masks"])} for t in targets]
+        return partial(MeanAveragePrecision(iou_type="segm").update, to_device(preds, on), targets)
+
+    assert counted(step)[1] == 0
 
 
 def test_nms_waits_for_its_memory_to_matter():
@@ -110,11 +143,11 @@ def test_logits_as_masks_are_raised_by_compute(device):
         metric.compute()
 
 
-@pytest.mark.parametrize("backend_name", ["gloo", pytest.param("nccl", marks=needs_gpu)])
+@pytest.mark.parametrize("backend_name", ["gloo", None, pytest.param("nccl", marks=needs_gpu)])
 def test_the_exchange_in_a_group_of_one(backend_name, tmp_path, monkeypatch):
     monkeypatch.setattr(steps, "_FEW_DETECTIONS", 0)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    on = "cuda:0" if backend_name == "nccl" else "cpu"
+    on = "cuda:0" if backend_name != "gloo" and torch.cuda.is_available() else "cpu"
     state = fed(*scene(0), device=on).state
     dist.init_process_group(backend_name, (tmp_path / "store").as_uri(), world_size=1, rank=0)
     try:
@@ -133,6 +166,7 @@ def test_imports_stay_light():
 
 
 @needs_gpu
+@pytest.mark.usefixtures("never_on_the_host")
 @pytest.mark.parametrize("kind", KINDS)
 def test_cuda_gives_the_cpu_result_deterministically(kind):
     make, options = KINDS[kind]

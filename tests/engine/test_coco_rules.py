@@ -24,6 +24,7 @@ def test_default_rules(seed, device):
 
 @pytest.mark.parametrize("seed", range(30))
 @pytest.mark.filterwarnings("ignore:The cap of")
+@pytest.mark.filterwarnings("ignore:For .* targets, .area.")  # they are made up
 def test_any_thresholds_caps_and_ranges(seed, device):
     rng = np.random.default_rng(seed)
     thresholds = rng.permutation(np.arange(2, 21) / 20)[: rng.integers(1, 20)].tolist()

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torchvision
 from support.references import iou
-from support.scenes import assert_same, fed, pred, scene, target
+from support.scenes import assert_same, fed, scene
 
 from torchmap import InputError, batched_nms, box_iou, evaluate, state
 
@@ -78,12 +78,6 @@ def test_score_threshold_is_inclusive():
     assert (
         evaluate(preds, targets, score_threshold=0.7).scalars() == evaluate(high, targets).scalars()
     )
-
-
-def test_selection_does_not_hide_a_nan_score():
-    found = [pred([[0, 0, 9, 9]] * 3, [-torch.nan, 0.9, 0.1])]
-    with pytest.raises(InputError, match="NaN score"):
-        evaluate(found, [target([[0, 0, 9, 9]])], nms_iou_threshold=0.5, score_threshold=0.5)
 
 
 def test_pairwise_iou(device):

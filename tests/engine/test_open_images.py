@@ -60,6 +60,8 @@ def outcomes_in(ours, theirs, label, ancestors, threshold):
     detections = zip(*(ours[key].tolist() for key in ("boxes", "scores", "labels")))
     outcomes, found, found_groups = [], set(), set()
     for box, score, _ in sorted((d for d in detections if d[2] == label), key=lambda d: -d[1]):
+        if box[0] == box[2] or box[1] == box[3]:
+            continue
         overlaps, shares = [iou(box, s, 0) for s in singles], [inside(box, g) for g in groups]
         if max(overlaps, default=0) >= threshold and np.argmax(overlaps) not in found:
             found.add(np.argmax(overlaps))
@@ -108,6 +110,7 @@ def test_equals_hotcoco_where_their_rules_agree(seed):
         image |= {key: value[apart] for key, value in image.items() if torch.is_tensor(value)}
         image["neg_category_ids"] = list(range(6))
     dataset, results = as_coco(preds, targets)
+    results = [row for row in results if row["area"]]  # it keeps those that the challenge drops
     dataset["categories"] = [{"id": label, "name": str(label)} for label in range(6)]
     for row in dataset["annotations"]:
         row["is_group_of"], row["iscrowd"] = bool(row["iscrowd"]), 0
@@ -126,6 +129,12 @@ def test_a_group_is_one_target_found_by_its_best_detection():
     point = analysis.operating_point(result, 0)
     assert (point.tp, point.fp, point.fn) == (2, 1, 0)
     assert result.scalars()["map"] == pytest.approx(2 / 3)
+
+
+def test_a_detection_without_an_area_is_dropped():
+    preds = [pred([[5, 5, 5, 40], [0, 0, 9, 9]], [0.9, 0.8])]
+    truth = target([[0, 0, 9, 9]]) | {"neg_category_ids": []}
+    assert evaluate(preds, [truth], **RULES).scalars()["map"] == 1
 
 
 def test_ground_truth_that_was_expanded_before_is_not_doubled():

@@ -6,7 +6,7 @@ import torch
 from support import references
 from support.scenes import fed, pred, scene, target
 
-from torchmap import InputError, Protocol, evaluate
+from torchmap import InputError, Protocol, TorchmapWarning, evaluate
 
 
 def voc_scene(seed, **sizes):
@@ -95,7 +95,8 @@ def test_lvis_needs_its_lists():
 def test_difficult_targets_count_under_coco_rules():
     truth = [target([[0, 0, 50, 50], [60, 60, 90, 90]], difficult=[0, 1])]
     found = [pred([[0, 0, 50, 50]], [0.9])]
-    assert evaluate(found, truth).scalars()["mar_100"] == 0.5
+    with pytest.warns(TorchmapWarning, match="protocol='voc'"):
+        assert evaluate(found, truth).scalars()["mar_100"] == 0.5
     assert evaluate(found, truth, protocol="voc").scalars()["mar"] == 1
 
 

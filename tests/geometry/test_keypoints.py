@@ -8,6 +8,7 @@ from torchmap import InputError, TorchmapWarning, evaluate
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.filterwarnings("ignore:For .* targets, .area.")  # they are made up
 def test_against_pycocotools(seed, device):
     preds, targets = keypoint_scene(seed, boxes=seed % 2)
     for image in targets[: seed * 2]:
@@ -56,3 +57,22 @@ def test_beside_boxes_keypoints_keep_their_own_rules():
     for iou_type in ("bbox", "keypoints"):
         assert both[iou_type].scalars() == evaluate(*inputs, iou_type=iou_type).scalars()
     assert "keypoints_mar_20" in both.scalars()
+
+
+def test_a_target_without_an_area_fills_053_of_its_box():
+    points = np.array([[[20 + 5 * i, 20 + 3 * i, 2.0] for i in range(17)]])
+    preds = [{"keypoints": points + np.array([4, 4, 0]), "labels": [0], "scores": [0.9]}]
+    truth = {"keypoints": points, "boxes": [[10, 10, 110, 110]], "labels": [0]}
+    result = evaluate(preds, [truth], iou_type="keypoints")
+    assert result.scalars()["map"] == result.scalars()["map_medium"] == pytest.approx(0.5)
+    assert_same(result, evaluate(preds, [truth | {"area": [5300]}], iou_type="keypoints"))
+
+
+@pytest.mark.parametrize("box", [{}, {"boxes": [[20, 20, 60, 20]]}])
+def test_a_skeleton_needs_a_scale(box):
+    line = {"keypoints": [[[20, 20, 2], [60, 20, 2]]], "labels": [0], "scores": [1]} | box
+    options = {"iou_type": "keypoints", "keypoint_sigmas": [0.05, 0.05]}
+    with pytest.raises(InputError, match="'area'"):
+        evaluate([line], [line], **options)
+    line = {key: value for key, value in line.items() if key != "boxes"} | {"area": [900]}
+    assert evaluate([line], [line], **options).scalars()["map"] == 1

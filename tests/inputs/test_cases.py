@@ -1,11 +1,14 @@
 """Worked examples, and inputs that other tools get wrong."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from support.scenes import assert_same, fed, padded, pred, scene, target, with_ids
 from torchvision import tv_tensors
 from torchvision.ops import box_convert
+from torchvision.transforms.v2 import SanitizeBoundingBoxes
 
 from torchmap import InputError, MeanAveragePrecision, TorchmapWarning, evaluate
 
@@ -73,10 +76,37 @@ def test_a_malformed_prediction_is_a_false_positive(box):
         assert result["map"] == result["map_medium"] == expected
 
 
-def test_a_nan_score_names_its_image():
-    targets = with_ids([target([BOX])] * 2, [70, 71])
-    with pytest.raises(InputError, match=r"image 1 \(image_id 71\).*'scores'.*NaN"):
-        mean_ap([pred([BOX], [0.5]), pred([BOX], [NAN])], targets)
+@pytest.mark.parametrize("options", [{}, {"nms_iou_threshold": 0.5}, {"score_threshold": 0.1}])
+@pytest.mark.parametrize("nan", [NAN, -NAN])
+def test_a_nan_score_is_left_out(options, nan, device):
+    targets = with_ids([target([BOX])] * 3, [70, 71, 72])
+    preds = [pred([BOX], [0.5]), pred([BOX, BOX], [nan, 0.4]), pred([BOX], [nan])]
+    with pytest.warns(TorchmapWarning, match=r"2 of 4 .*NaN score.*image_id 71") as caught:
+        assert mean_ap(preds, targets, device=device, **options) == pytest.approx(67 / 101)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("box_format", ["cxcywh", "xywh", "xyxy"])
+def test_the_oversized_boxes_of_an_untrained_head_are_not_pixels(box_format):
+    raw = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
+    boxes = torch.cat([raw[:, :2].sigmoid(), (3 * raw[:, 2:]).exp()], 1)
+    boxes = box_convert(boxes, "cxcywh", "xyxy") if box_format == "xyxy" else boxes
+    preds, targets = [pred(boxes.tolist(), [0.5] * 50)], [target([[0.1, 0.1, 0.2, 0.2]])]
+    scalars = evaluate(preds, targets, box_format=box_format).scalars()
+    assert scalars["map"] >= 0 and scalars["map_small"] == -1
+
+
+def test_an_image_id_may_be_a_path():
+    targets = with_ids([target([BOX])] * 2, [Path("b.jpg"), Path("a.jpg")])
+    assert fed([pred([BOX], [1])] * 2, targets, 1).evaluate().image_ids == ["a.jpg", "b.jpg"]
+
+
+def test_fields_that_a_transform_left_behind():
+    boxes = tv_tensors.BoundingBoxes([BOX, [5, 5, 5, 5]], format="xyxy", canvas_size=(99, 99))
+    truth = target([BOX] * 2, area=[1600, 0]) | {"boxes": boxes}
+    _, truth = SanitizeBoundingBoxes()(tv_tensors.Image(torch.zeros(3, 99, 99)), truth)
+    with pytest.raises(InputError, match=r"'area'.*SanitizeBoundingBoxes.*labels_getter"):
+        evaluate([pred([BOX], [1])], [truth])
 
 
 @pytest.mark.parametrize(
@@ -271,6 +301,10 @@ def test_other_bad_values(key, value, message):
         {"iou_thresholds": [50]},
         {"iou_thresholds": 0.5},
         {"iou_thresholds": []},
+        {"iou_thresholds": {0: 0.7, 1: 0.5}},
+        {"rec_thresholds": {0: 0.7, 1: 0.5}},
+        {"max_detection_thresholds": {1: 100}},
+        {"max_detection_thresholds": "15"},
         {"rec_thresholds": [1, 0]},
         {"max_detection_thresholds": [0]},
         {"box_format": "yxyx"},

@@ -101,6 +101,7 @@ def test_coco_evaluator_scores_the_images_seen(iou_type, device, capsys):
     assert_alike(evaluator.coco_eval[iou_type], expected)
 
 
+@pytest.mark.filterwarnings("ignore:For .* targets, .area.")  # they are made up
 def test_tensors_against_an_annotation_file(tmp_path):
     preds, targets = scene(4, images=40)
     for image in targets:

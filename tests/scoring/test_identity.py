@@ -1,41 +1,125 @@
 """Which records count. Ranks are simulated here; `on_ranks.py` runs real ones."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
+import torch
+from accelerate.data_loader import BatchSamplerShard
 from support.scenes import assert_same, fed, scene, target, with_ids
-from torch.utils.data import DistributedSampler
+from torch.utils.data import BatchSampler, DistributedSampler
 
-from torchmap import TorchmapWarning, evaluate
+from torchmap import MeanAveragePrecision, TorchmapWarning, evaluate
 from torchmap.scoring.identity import Records, choose_images
+from torchmap.structures import Detections
 
 PREDS, TARGETS = scene(6, images=40, objects=6, ties=False)
 EMPTY = target([], iscrowd=[])
 
 
-def counted(shards, preds=PREDS, targets=TARGETS, batch=4):
+def reloaded(metric):
+    metric.persistent(True)
+    (twin := MeanAveragePrecision()).load_state_dict(metric.state_dict())
+    return twin
+
+
+COPIES = [lambda metric: metric, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), reloaded]
+
+
+def counted(shards, preds=PREDS, targets=TARGETS, batch=4, twin=COPIES[0], rerun=lambda p: p):
     """The images that are scored, when each rank gets those of its shard."""
-    ranks = []
+    ranks, detections = [], []
     for shard in shards:
-        state = fed([preds[i] for i in shard], [targets[i] for i in shard], batch).state
-        ranks.append(Records.of(*state.contents(), None, among_ranks=True))
-    return np.concatenate(shards)[choose_images(ranks).records].tolist()
+        metric = fed([rerun(preds[i]) for i in shard], [targets[i] for i in shard], batch)
+        contents = twin(metric).state.contents()
+        ranks.append(Records.of(*contents[:3], None, among_ranks=True))
+        detections.append(contents.batch.detections)
+    whole = Detections.concat(detections)
+    chosen = choose_images(ranks, lambda rows: {i: whole.of_images(slice(i, i + 1)) for i in rows})
+    return np.concatenate(shards).astype(int)[chosen.records].tolist()
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 8])
-@pytest.mark.parametrize("images", [2, 7, 9, 24, 37])
-@pytest.mark.parametrize("share_empty", [0, 0.5, 1])
-def test_padding_goes_and_nothing_else(ranks, images, share_empty):
-    rng = np.random.default_rng(images)
-    real = [i for i, pred in enumerate(PREDS) if len(pred["labels"])]
-    preds = [PREDS[real[i % len(real)]] for i in range(images)]
-    preds = [pred | {"boxes": pred["boxes"] + 7 * i} for i, pred in enumerate(preds)]
-    targets = [EMPTY if rng.random() < share_empty else t for t in TARGETS[:images]]
-    sampled = [list(DistributedSampler(preds, ranks, rank, shuffle=False)) for rank in range(ranks)]
-    filled = np.arange(-(-images // (4 * ranks)) * 4 * ranks).reshape(-1, ranks, 4) % images
-    unpadded = [list(range(rank, images, ranks)) for rank in range(min(ranks, images))]
-    for shards in (sampled, [filled[:, rank].ravel() for rank in range(ranks)], unpadded):
-        for truth in (targets, with_ids(targets)):
-            assert sorted(counted(shards, preds, truth)) == list(range(images))
+def detr_like(rng, images):
+    """The same queries give much the same on every image."""
+    corners, scores = rng.uniform(0, 500, (30, 2)), rng.uniform(0.01, 0.05, 30)
+    return [
+        {
+            "boxes": np.hstack([corners, corners + 80]) + rng.normal(0, 3, (30, 4)),
+            "scores": scores * rng.uniform(0.97, 1.03, 30),
+            "labels": np.arange(30) % 2,
+        }
+        for _ in range(images)
+    ]
+
+
+def with_rounding(rng):
+    def rerun(pred):
+        order = rng.permutation(len(pred["labels"]))
+        wobble = {k: rng.uniform(0.999, 1.001, pred[k].shape) for k in ("boxes", "scores")}
+        return {key: (value * wobble.get(key, 1))[order] for key, value in pred.items()}
+
+    return rerun
+
+
+def own(number):
+    return target([[number, 0, number + 50, 50]])
+
+
+DATA_SETS = {
+    "ordinary": lambda rng, n: [own(i) for i in range(n)],
+    "backgrounds": lambda rng, n: [EMPTY if rng.random() < 0.7 else own(i) for i in range(n)],
+    "a still camera": lambda rng, n: [own(0)] * n,
+    "each picture twice": lambda rng, n: [own(i // 2) for i in range(n + n % 2)],
+    "the whole set twice": lambda rng, n: [own(i) for i in range(n)] * 2,
+    "a few scenes": lambda rng, n: [own(i) for i in rng.permutation(np.arange(n + 8) % 3).tolist()],
+    "one image": lambda rng, n: [own(0)],
+}
+
+
+def accelerate_shard(images, ranks, rank, batch):
+    batches = BatchSamplerShard(BatchSampler(range(images), batch, False), ranks, rank)
+    return [image for batch in batches for image in batch]
+
+
+SAMPLERS = {
+    "torch": lambda n, ranks, rank, _: list(DistributedSampler(range(n), ranks, rank, False)),
+    "shuffled": lambda n, ranks, rank, _: list(DistributedSampler(range(n), ranks, rank, seed=n)),
+    "accelerate": accelerate_shard,
+    "uneven": lambda n, ranks, rank, _: list(range(rank, n, ranks)),
+    "stretches": lambda n, ranks, rank, _: np.array_split(range(n), ranks)[rank].tolist(),
+    "none": lambda n, ranks, rank, _: list(range(n)),
+}
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize("data_set", DATA_SETS)
+def test_padding_goes_and_no_real_image(data_set, sampler):
+    rng = np.random.default_rng([len(data_set), len(sampler)])
+    for trial in range(12):
+        targets = DATA_SETS[data_set](rng, int(rng.integers(2, 30)))
+        images, ranks, batch = len(targets), int(rng.integers(2, 9)), int(rng.choice([1, 2, 5, 64]))
+        if sampler == "shuffled" and "twice" in data_set:
+            targets = with_ids(targets)  # else a last picture's twin could come first, by chance
+        shards = [SAMPLERS[sampler](images, ranks, rank, batch) for rank in range(ranks)]
+        preds, twin = detr_like(rng, images), COPIES[trial % 4]
+        kept = counted(shards, preds, targets, batch, twin, with_rounding(rng))
+        assert sorted(kept) == list(range(images)), (images, ranks, batch)
+
+
+@pytest.mark.parametrize("sampler", ["torch", "accelerate"])
+@pytest.mark.parametrize("twin", COPIES)
+def test_targets_of_their_own_prove_padding_whatever_the_predictions(sampler, twin):
+    rng, targets = np.random.default_rng(0), [own(i) for i in range(25)]
+    shards = [SAMPLERS[sampler](25, 3, rank, 4) for rank in range(3)]
+    kept = counted(shards, PREDS, targets, 4, twin, lambda _: detr_like(rng, 1)[0])
+    assert kept == list(range(25))
+
+
+def test_an_empty_last_image_is_no_copy_of_an_empty_first():
+    nothing = EMPTY | {"scores": torch.zeros(0)}
+    preds, targets = [nothing, *PREDS[:8], nothing], [EMPTY, *map(own, range(8)), EMPTY]
+    assert counted([range(0, 10, 2), range(1, 10, 2)], preds, targets) == list(range(10))
 
 
 def test_a_last_image_that_only_looks_like_the_first_stays():

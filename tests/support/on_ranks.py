@@ -111,6 +111,15 @@ def padding_is_dropped_without_ids(folder):
 
 
 @check
+def the_predictions_decide_about_a_still_camera(folder):
+    preds = [p for p in scene(5, images=25, ties=False)[0] if len(p["labels"])]
+    for frames in (4 * WORLD, 4 * WORLD + 1):
+        sides = preds[:frames], [TARGETS[0]] * frames
+        images = DistributedSampler(range(frames), shuffle=False)
+        assert_same(share(*sides, images).clone().evaluate(), whole(*sides))
+
+
+@check
 def accelerate_fills_its_last_batches(folder):
     preds, targets = (side[:9] for side in scene(5, ties=False))
     metric = share(preds, targets, [])
@@ -184,8 +193,8 @@ def logging_costs_no_collective_for_each_key(folder):
 
 @check
 def bad_values_raise_everywhere(folder):
-    preds = [p | {"scores": p["scores"] * (torch.nan if RANK == 1 else 1)} for p in PREDS]
-    with pytest.raises(InputError, match=r"On rank 1: In image \d.*NaN score"):
+    preds = [p | {"labels": p["labels"] + (0.5 if RANK == 1 else 0)} for p in PREDS]
+    with pytest.raises(InputError, match=r"On rank 1: In image \d.*whole numbers"):
         share(preds, TARGETS, interleaved()).compute()
     with pytest.raises(InputError, match="different options"):
         share(PREDS, TARGETS, interleaved(), iou_thresholds=[0.5 + RANK / 10]).compute()
@@ -317,6 +326,8 @@ def under_fabric(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("error", TorchmapWarning)
+    if GPUS:
+        torch.cuda.set_device(DEVICE)
     dist.init_process_group(os.environ["BACKEND"], timeout=timedelta(seconds=30))
     folder, outcomes = Path(sys.argv[1]), {}
     for name, function in CHECKS.items():

@@ -33,6 +33,8 @@ def as_coco(preds, targets):
                     }
                 if "keypoints" in image:
                     row["keypoints"] = image["keypoints"][i].flatten().tolist()
+                    if "boxes" in image and "scores" not in image:
+                        row["area"] *= 0.53  # as CrowdPose's evaluator does without one
                     row["num_keypoints"] = int((image["keypoints"][i, :, 2] > 0).sum())
                 names = {
                     "scores": "score",

@@ -119,6 +119,7 @@ def keypoint_scene(seed, points=17, boxes=True):
     skeleton = rng.random((points, 2))
     preds, targets = scene(seed, classes=2, detections=50)
     for image in preds + targets:
+        image["boxes"][:, 2:].clamp_(min=image["boxes"][:, :2] + 4)  # a skeleton needs a scale
         corners = image["boxes"].numpy()[:, None]
         xy = corners[..., :2] + skeleton * (corners[..., 2:] - corners[..., :2])
         xy += rng.normal(0, 1, xy.shape) * rng.choice([0, 1, 4], (len(xy), 1, 1))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmap.arrays.backend import device_named
+from torchmap.arrays.backend import device_named, moved
 from torchmap.errors import InputError, warn
 from torchmap.inputs.fields import HALF_TYPES, as_real, as_tensor, describe_rounded
 
@@ -19,12 +19,6 @@ def at_home(value: Any, name: str) -> Tensor:
     """A tensor on the device where the metric would keep it, which has float64."""
     tensor = as_tensor(value, name)
     return tensor.to(device_named(tensor.device))
-
-
-def moved(tensor: Tensor, device: torch.device) -> Tensor:
-    """An upload does not wait, unless it is from pinned memory, which the caller might refill."""
-    is_upload = tensor.is_cpu and device.type != "cpu"
-    return tensor.to(device, non_blocking=is_upload and not tensor.is_pinned())
 
 
 def size_table(sizes: Any, images: int, device: torch.device) -> Tensor:

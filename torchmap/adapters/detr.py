@@ -8,7 +8,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from torchmap.adapters.boxes import at_home, moved, size_table, target_boxes, to_pixels
+from torchmap.adapters.boxes import at_home, size_table, target_boxes, to_pixels
+from torchmap.arrays.backend import moved
 from torchmap.errors import InputError, one_of, warn
 from torchmap.geometry.boxes import convert_boxes
 from torchmap.inputs.fields import as_real

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmap.adapters.boxes import Sizes, moved, size_table, target_boxes, to_pixels
+from torchmap.adapters.boxes import Sizes, size_table, target_boxes, to_pixels
 from torchmap.adapters.detr import check_keys, in_pixels
 from torchmap.adapters.families import Activation, reading_of
+from torchmap.arrays.backend import moved
 from torchmap.errors import InputError
 from torchmap.inputs.fields import as_real, as_tensor
 

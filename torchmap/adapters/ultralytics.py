@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchmap.adapters.boxes import Sizes, at_home, moved, size_table, target_boxes, to_pixels
+from torchmap.adapters.boxes import Sizes, at_home, size_table, target_boxes, to_pixels
+from torchmap.arrays.backend import moved
 from torchmap.errors import InputError
 from torchmap.geometry.boxes import convert_boxes
 from torchmap.inputs.fields import as_real, as_tensor

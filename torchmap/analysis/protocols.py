@@ -17,6 +17,7 @@ from torchmap.results.tables import Table
 _RULES = {
     "classes scored in an image": ("federated", "verified"),
     "ignored targets": ("ignored_by", "reusable_by", "crowd_overlap", "crowd_is_target"),
+    "empty shapes": ("drops_empty_detections", "drops_empty_targets"),
     "cap": ("max_detections", "cap_per_image"),
     "overlap": ("inclusive_pixels", "single_precision"),
     "matching": ("matching",),
@@ -63,6 +64,9 @@ def _describe(rule: str, rules: Protocol) -> str:
         "ignored targets": "a group counts once"
         if rules.crowd_is_target
         else ", ".join(rules.ignored_by) or "none",
+        "empty shapes": ("kept", "detections dropped", "dropped")[
+            rules.drops_empty_detections + rules.drops_empty_targets
+        ],
         "cap": f"{cap} an image{'' if rules.cap_per_image else ' and class'}" if cap else "none",
         "overlap": ("sides + 1 pixel" if rules.inclusive_pixels else "sides as given")
         + (", float32" if rules.single_precision else ""),

@@ -30,6 +30,7 @@ Device: TypeAlias = str  # as torch spells it, such as "cuda:0"
 CPU = "cpu"
 _MOST_THREADS = 4  # more would only queue for the interpreter
 _FEW_ROWS = 1 << 15  # below this, an array call is over before another thread wakes
+_FEW_FOR_A_DEVICE = 1 << 15
 _THREAD_NAME = "torchmap"
 _SCAN_WIDTH = 1024
 
@@ -68,6 +69,12 @@ def device_named(device: object) -> Device:
 def preferred(*devices: Device | None) -> Device:
     """The first accelerator among the devices, or else the CPU."""
     return next((device for device in devices if device is not None and device != CPU), CPU)
+
+
+def workplace(device: Device, rows: int) -> Device:
+    """Where to score `rows` that lie on `device`. For a few, one copy to the host costs less than
+    the hundreds of launches and the waits."""
+    return CPU if rows < _FEW_FOR_A_DEVICE else device
 
 
 def in_parallel(
@@ -116,19 +123,40 @@ def to_numpy(array: Array) -> np.ndarray:
     return array if type(array) is np.ndarray else array.cpu().numpy()
 
 
+def to_host(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    """Several tensors of one device in NumPy, for a single wait."""
+    torch = _torch()
+    pieces = [t.contiguous().as_strided([t.numel()], [1]).view(torch.uint8) for t in tensors]
+    fetched = np.split(to_numpy(torch.cat(pieces)), np.cumsum([len(p) for p in pieces])[:-1])
+    return [
+        piece.copy().view(str(like.dtype).removeprefix("torch.")).reshape(like.shape)
+        for piece, like in zip(fetched, tensors)
+    ]
+
+
+def moved(array: Array, device: object) -> Tensor:
+    """The array as a tensor on `device`. An upload does not wait.
+
+    Pageable memory is staged at once, so its owner may go on to change it. Pinned memory would be
+    read later, so it is copied first. MPS stages nothing, and has to wait.
+    """
+    tensor = to_tensor(array)
+    if device_named(device) == CPU:
+        return tensor.to(device)  # type: ignore[call-overload]
+    if tensor is array and tensor.is_cpu and tensor.is_pinned():
+        tensor = tensor.clone()
+    return tensor.to(device, non_blocking=True)  # type: ignore[call-overload]
+
+
 def to_engine(array: Array, device: Device | None = None) -> Array:
     """The array as the engine works on it, on its own device or another."""
     device = device or device_of(array)
-    if uses_numpy(device):
-        return to_numpy(array)
-    return to_tensor(array).to(device, non_blocking=device.startswith("cuda"))
+    return to_numpy(array) if uses_numpy(device) else moved(array, device)
 
 
 def beside(like: Array, values: np.ndarray) -> Array:
     """Host values as an array of the same kind and device as `like`."""
-    if type(like) is np.ndarray:
-        return values
-    return _torch().from_numpy(values).to(like.device, non_blocking=like.is_cuda)
+    return values if type(like) is np.ndarray else moved(values, like.device)
 
 
 # Making arrays. Types are given by name.

@@ -96,7 +96,8 @@ class Curves:
         reached, whole = take(self.true_positives, rows), self._targets_at(starts, len(rows))
         if interpolation != "continuous":
             reached = search(beside(rows, np.array(recalls)), reached / whole, "right")
-            whole = len(recalls)
+            # As an array, since CUDA divides by a Python number through its reciprocal
+            whole = beside(rows, np.array([len(recalls)], np.float64))
         before = concat([zeros(reached, 1), reached])
         fill_at(before, starts, 0)
         areas = take(self.precision, rows) * (reached - before[:-1]) / whole

@@ -79,11 +79,12 @@ def assign_roles(batch: Batch, view: View, options: Options) -> Roles:
         required |= targets.flagged(["iscrowd"])
     if target_shapes.blank is not None:
         required &= ~target_shapes.blank
-    if rules.federated:  # empty shapes count nowhere
+    if rules.drops_empty_targets:
         present = target_area > 0
         target_rows, target_cell = nonzero(present), keep(target_cell, present)
         required &= present
-        may_match = may_match & (shapes.malformed | (area > 0))
+    if rules.drops_empty_detections:
+        may_match = may_be_false = may_match & (shapes.malformed | (area > 0))
     if rules.class_lists:
         checked, exhaustive = _coverage(batch, target_rows, None if view.pooled else order)
         may_match = may_match & checked

@@ -42,17 +42,17 @@ def select(batch: Batch, options: Options) -> Batch:
         batch = replace(
             batch, detections=replace(detections, valid=None), targets=replace(targets, valid=None)
         )
-        batch = _keep(batch, detections.valid, targets.valid)
+        batch = keep_rows(batch, detections.valid, targets.valid)
     if batch.mask_overlaps is not None:
         batch = replace(
             batch, mask_overlaps=batch.mask_overlaps.keep(nonzero(batch.mask_overlaps.value))
         )
     if options.score_threshold is not None:
-        batch = _keep(batch, ~(batch.detections.scores < options.score_threshold))
+        batch = keep_rows(batch, ~(batch.detections.scores < options.score_threshold))
     if (threshold := options.nms_iou_threshold) is not None:
         blocks = [batch.detections.of_images(images) for images in image_blocks(batch)]
         work = partial(_surviving, box_format=options.box_format, threshold=threshold)
-        batch = _keep(batch, concat(in_parallel(work, blocks, batch.device)))
+        batch = keep_rows(batch, concat(in_parallel(work, blocks, batch.device)))
     return batch
 
 
@@ -68,18 +68,21 @@ def after_each_nms(batch: Batch, box_format: str, thresholds: Sequence[float]) -
         )
 
     for flags in zip(*in_parallel(work, image_blocks(batch), batch.device)):
-        yield _keep(batch, concat(flags))
+        yield keep_rows(batch, concat(flags))
 
 
 @quietly
 def _surviving(detections: Detections, box_format: str, threshold: float) -> Array:
     labels = cast(detections.labels, "int64")
     (cell,) = number_cells([detections.image_of_row()], [labels])
-    keep = survivors(box_shapes(detections.boxes, box_format), detections.scores, cell, threshold)
-    return keep | namespace(keep).isnan(detections.scores) | (labels != detections.labels)
+    shapes = box_shapes(detections.boxes, box_format)
+    shapes.malformed |= namespace(cell).isnan(detections.scores)  # so it stays, and beats nothing
+    return survivors(shapes, detections.scores, cell, threshold) | (labels != detections.labels)
 
 
-def _keep(batch: Batch, detection_flags: Array | None, target_flags: Array | None = None) -> Batch:
+def keep_rows(
+    batch: Batch, detection_flags: Array | None, target_flags: Array | None = None
+) -> Batch:
     """The rows flagged on each side; all of them where there are no flags."""
     detections, targets, overlaps = batch.detections, batch.targets, batch.mask_overlaps
     if detection_flags is not None:

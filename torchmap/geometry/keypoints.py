@@ -25,6 +25,7 @@ from torchmap.geometry.shapes import BoundedShapes, Kind, Shapes
 from torchmap.options import Options
 from torchmap.structures import Batch, Objects
 
+BOX_FILL = 0.53  # of a person's box, as CrowdPose's evaluator and Ultralytics assume
 _EPSILON = 2.0**-52  # pycocotools adds it to the area
 _LEAST_EXPONENT = -100.0  # exp() is slow where it underflows, and this is 0 for every purpose
 
@@ -32,7 +33,8 @@ _LEAST_EXPONENT = -100.0  # exp() is slow where it underflows, and this is 0 for
 class Keypoints(Shapes):
     """`(N, K, 3)` keypoints: x, y, and for targets whether the point is labelled.
 
-    The area is the given `area`, else that of the box, else that of the points' extent.
+    The area is the given `area`, else that of the box, else that of the points' extent. A target
+    fills only part of its box, and is malformed if none of the three gives it a scale.
     """
 
     @quietly
@@ -64,10 +66,14 @@ class Keypoints(Shapes):
         if boxes is not None:
             given = ~xp.isnan(boxes.area)
             self.bounds = xp.where(given, boxes.bounds, self.bounds)
-            self.area = xp.where(given, boxes.area, self.area)
+            self.area = xp.where(given, boxes.area * (BOX_FILL if is_target else 1), self.area)
             self.malformed |= boxes.malformed & given
+        has_scale = self.area > 0
         if area is not None:
             self.area = xp.where(xp.isnan(area), self.area, area)
+            has_scale |= ~xp.isnan(area)
+        if is_target:
+            self.malformed |= ~(has_scale | self.blank)
 
     def overlap(
         self,
@@ -110,7 +116,8 @@ def _shapes(objects: Objects, batch: Batch, options: Options) -> Keypoints:
 KIND = Kind(
     "keypoints",
     _shapes,
-    malformed_target="Labelled keypoints must be finite, and their box must fit box_format.",
+    malformed_target="Labelled keypoints must be finite, and their box must fit box_format. They "
+    "also need a scale: if they span no area, give the target an 'area' or a box.",
     overlap="OKS",
     recall_at_thresholds=True,
 )

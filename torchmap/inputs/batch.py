@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -206,7 +207,9 @@ def _image_id(value: Any, name: str) -> ImageId:
         return int(value)
     if value is None or isinstance(value, int | str):
         return value
-    raise InputError(f"{name} must be one integer or a string; got {value!r:.80}.")
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    raise InputError(f"{name} must be one integer, a string or a path; got {value!r:.80}.")
 
 
 def ids_in(*sides: Images | None) -> list[ImageId]:

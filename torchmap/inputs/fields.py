@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchmap.arrays.backend import device_named
+from torchmap.arrays.backend import device_named, moved
 from torchmap.errors import InputError
 from torchmap.structures import ABSENT, CLASS_LISTS
 
@@ -27,6 +27,10 @@ HALF_TYPES = (torch.float16, torch.bfloat16)
 _DICTS, _LISTS, _TENSORS, _ARRAYS = {dict}, {list}, {Tensor}, {np.ndarray}
 _OF_THE_IMAGE = {"image_id", *CLASS_LISTS.values()}
 _ADVICE = {"boxes": " Check box_format.", "keypoints": " Other skeletons need keypoint_sigmas."}
+_LEFT_OVER = (
+    " A transform such as torchvision's SanitizeBoundingBoxes has dropped objects from the boxes "
+    "and labels alone. Have its labels_getter return this field too, or leave the field out."
+)
 
 
 def as_real(values: Tensor) -> Tensor:
@@ -149,9 +153,11 @@ class Fields(ABC):
             if not tensor.numel() and not count:
                 continue
             if [n for n in tensor.shape if n != 1] != [n for n in wanted if n != 1]:
+                is_left_over = self.side == "target" and tensor.shape[:1] > (count,)
+                advice = _LEFT_OVER if is_left_over and not shape else _ADVICE.get(key, "")
                 raise InputError(
                     f"{self._name(index, key)} has shape {tuple(tensor.shape)}, but the image has "
-                    f"{count} labels, so it should be {wanted}.{_ADVICE.get(key, '')}"
+                    f"{count} labels, so it should be {wanted}.{advice}"
                 )
             parts.append(widen(_moved(tensor, device)).reshape(wanted))
         if not parts:
@@ -308,10 +314,7 @@ def _home(device: torch.device) -> torch.device:
 
 
 def _moved(tensor: Tensor, device: torch.device) -> Tensor:
-    if tensor.device == device:
-        return tensor
-    # A copy from pageable memory is staged at once. One from pinned memory could be overtaken.
-    return tensor.to(device, non_blocking=device.type == "cuda" and not tensor.is_pinned())
+    return tensor if tensor.device == device else moved(tensor, device)
 
 
 def _join(

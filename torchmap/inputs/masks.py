@@ -19,6 +19,7 @@ from torchmap.arrays.backend import (
     concat,
     device_of,
     in_parallel,
+    moved,
     namespace,
     to_engine,
     to_numpy,
@@ -152,7 +153,7 @@ def _dense(predicted: ImageMasks, actual: ImageMasks, device: Device) -> _Reduce
     """One image. Every pair is kept, since to find those that overlap would wait."""
     height, width = size = predicted.size or actual.size or (0, 0)
     ours, theirs = (
-        to_tensor(image.masks if image.is_dense else _runs([image]).drawn(*size)).to(device)
+        moved(image.masks if image.is_dense else _runs([image]).drawn(*size), device)
         for image in (predicted, actual)
     )
     areas, target_areas, shared = count_pixels(ours, theirs)

@@ -8,10 +8,9 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from torchmap.arrays.backend import Device, to_tensor
+from torchmap.arrays.backend import Device, moved
 from torchmap.results.arrays import iou_matrices
 from torchmap.results.evaluation import Evaluation
 from torchmap.results.scored import Scored
@@ -61,7 +60,7 @@ def as_computed(result: Scored, device: Device) -> Computed:
     for prefix, part in result.parts.items():
         keys = "map", "map_50", recall_key(part.rules.caps[-1])
         if options.class_metrics or not options.micro:
-            classes, means = part.by_class.classes_on_device, part.class_means()
+            classes, means = part.by_class.classes, part.class_means()
             columns = [means["ap"], means.get("ap_50", means["ap"] * np.nan), means["ar"]]
         else:  # as in torchmetrics, classes are scored apart only on request
             classes = np.array(result.listed_classes, np.int64)
@@ -69,15 +68,15 @@ def as_computed(result: Scored, device: Device) -> Computed:
         vectors |= {f"{prefix}{key}_per_class": column for key, column in zip(keys, columns)}
 
     values = np.concatenate([list(scalars.values()), *vectors.values()]).astype(np.float32)
-    flat = torch.from_numpy(np.fmax(values, UNDEFINED)).to(device)
+    flat = moved(np.fmax(values, UNDEFINED), device)
     first, *others = flat.split([len(scalars), *map(len, vectors.values())])
     listed: dict[str, Any] = dict(zip(scalars, first.unbind()))
     unlisted: dict[str, Tensor] = dict(zip(vectors, others))
-    unlisted["classes"] = to_tensor(classes).to(device, copy=True)
+    unlisted["classes"] = moved(classes.copy(), device)
     for prefix, part in result.parts.items() if options.extended_summary else ():
         listed[f"{prefix}ious"] = iou_matrices(part.inputs, part.view, part.options)
         for name in ("precision", "recall", "scores"):
-            listed[prefix + name] = getattr(Evaluation(part), name).contiguous().to(device)
+            listed[prefix + name] = moved(getattr(Evaluation(part), name).contiguous(), device)
     if options.class_metrics:
         listed |= {key: unlisted.pop(key) for key in vectors if "map_50_" not in key}
     if options.class_metrics or options.extended_summary:

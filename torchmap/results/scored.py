@@ -166,7 +166,7 @@ class Scored:
         return to_numpy(self.ranking.required_targets(range(1))[0])
 
     def summarize(self, averages: Averages) -> dict[str, float]:
-        labels = self.classes.tolist() if self.rules.federated else []
+        labels = self.classes.tolist() if self.rules.reports_frequencies else []
         known = {} if self.options.micro else self.options.class_frequencies
         frequencies = [known.get(label) for label in labels]
         return summary.summarize(averages, self.rules, self.view.iou_type, frequencies)

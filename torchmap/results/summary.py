@@ -48,7 +48,7 @@ def figures(rules: Protocol, iou_type: str) -> list[Figure]:
     largest = recall_key(rules.caps[-1])
     result = [Figure("map", "AP"), *(Figure(f"map_{name}", "AP", iou) for name, iou in at_ious)]
     result += [Figure(f"map_{name}", "AP", size_range=place) for place, name in ranges]
-    if rules.federated:
+    if rules.reports_frequencies:
         result += [Figure(f"map_{name}", "AP", frequency=name) for name in FREQUENCIES.values()]
     result += [Figure(recall_key(cap), "AR", cap=place) for place, cap in enumerate(rules.caps)]
     if KINDS[iou_type].recall_at_thresholds:

@@ -90,11 +90,15 @@ class Ranks:
                 raise share from cause
         return shares
 
+    @property
+    def number(self) -> int:
+        return dist.get_rank(self.group)
+
     def exchange(self, parts: Sequence[_Share]) -> list[_Share]:
         """Send each rank its part, and return what each has sent here, in two collectives."""
-        device = CPU
-        if "gloo" not in dist.get_backend(self.group):
-            device = "cuda" if self.sender == CPU else self.sender
+        backends = dist.get_backend_config(self.group).split(",")  # "cpu:gloo,cuda:nccl"
+        kinds = [backend.partition(":")[0] for backend in backends]
+        device = CPU if CPU in kinds else kinds[0] if self.sender == CPU else self.sender
         payloads = list(map(pack, parts))
         sizes = torch.tensor(list(map(len, payloads)), device=device)
         dist.all_to_all_single(incoming := torch.empty_like(sizes), sizes, group=self.group)

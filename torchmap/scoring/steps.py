@@ -4,41 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import product, starmap
-from typing import TYPE_CHECKING, NamedTuple
+from operator import add
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from torchmap.arrays.backend import Array, Device, to_numpy
+from torchmap.arrays.backend import Array, Device, to_numpy, workplace
 from torchmap.engine.ancestors import with_ancestors
 from torchmap.engine.cells import number_classes
 from torchmap.engine.matching import match_all
 from torchmap.engine.roles import View
 from torchmap.errors import InputError, Warner
-from torchmap.geometry import scored_fields
-from torchmap.inputs.checks import (
-    Extremes,
-    Malformed,
-    Scale,
-    are_normalized,
-    checked,
-    describe_mixed_scales,
-    scales_of,
-    warn_of_malformed,
-)
+from torchmap.inputs.checks import checked
 from torchmap.inputs.joining import join_batches
 from torchmap.options import Options
 from torchmap.protocols import COCO
 from torchmap.results.scored import Scored
-from torchmap.scoring.advice import advice
 from torchmap.scoring.by_class import class_results, joined, label_sample, split_by_class
+from torchmap.scoring.diagnosis import are_normalized, diagnose
 from torchmap.scoring.identity import Chosen, Records, choose_images
-from torchmap.structures import Batch, ImageId, Outcomes
+from torchmap.scoring.labels import (
+    LabelPairs,
+    Numbering,
+    judge_labels,
+    labels_on_targets,
+    may_be_shifted,
+)
+from torchmap.scoring.signs import Signs
+from torchmap.structures import Batch, Detections, ImageId, Outcomes
 
 if TYPE_CHECKING:  # one process needs no torch
     from torchmap.scoring.ranks import Ranks
 
+_Result = TypeVar("_Result")
 _FEW_DETECTIONS = 1 << 15  # on a rank; for more, sharing the classes out repays its collectives
 
 
@@ -56,9 +56,7 @@ class _Share:
 
     options: Options
     records: Records
-    scales: tuple[Scale, Scale]
-    advice: dict[str, str]
-    malformed: Malformed
+    signs: Signs
     pooled_labels: Array | None
     label_sample: Array
     outcomes: dict[View, Outcomes]  # empty if they are too many to send to everyone
@@ -73,28 +71,41 @@ def score(
 ) -> Scored:
     """Score this process's contents, with those of all other `ranks` if they are given."""
     own: dict[View, Outcomes] = {}
-    if ranks is None:
-        shares = [_match_locally(contents(), options, None, own)]
-    else:
-        shares = ranks.gather(lambda: _match_locally(contents(), options, ranks, own))
+    kept: list[Batch] = []
+    gather = _alone if ranks is None else ranks.gather
+    shares = gather(lambda: _match_locally(contents(), options, ranks, own, kept))
     if any(share.options != shares[0].options for share in shares):
         raise InputError("The ranks created their metrics with different options. Use the same.")
-    scales = [sum(side, Scale()) for side in zip(*(share.scales for share in shares))]
-    normalized = are_normalized(scales[0], scales[1], options.rules)
-    images = choose_images([share.records for share in shares])
+    signs = reduce(add, (share.signs for share in shares))
+    normalized = are_normalized(signs, options.rules)
 
-    notes = {"scales": describe_mixed_scales(*scales), "repeats": _describe_repeats(images, ranks)}
-    for share in reversed(shares):
-        notes |= share.advice
+    def predictions(records: np.ndarray) -> dict[int, Detections]:
+        assert ranks is not None
+        first = sum(len(share.records.ids) for share in shares[: ranks.number])
+        mine = records[(records >= first) & (records < first + len(kept[0]))] - first
+        parts = gather(lambda: kept[0].detections.of_images(mine))
+        each = (part.of_images(slice(i, i + 1)) for part in parts for i in range(len(part.counts)))
+        return dict(zip(records.tolist(), each))
+
+    images = choose_images([share.records for share in shares], predictions)
+    notes = {"repeats": _describe_repeats(images, ranks)} | diagnose(signs, options)
+    if may_be_shifted(signs) and not options.micro:
+        pairs = LabelPairs.joined(gather(lambda: labels_on_targets(kept[0], options)))
+        notes["labels"] = judge_labels(
+            pairs, Numbering(signs.target_labels, list(options.class_names))
+        )
     for topic, note in notes.items():
         if note:
             warn_once(topic, note)
-    warn_of_malformed([share.malformed for share in shares])
 
     parts = [share.outcomes for share in shares]
     if ranks is not None and not all(parts):
         parts = ranks.exchange(split_by_class(own, [share.label_sample for share in shares]))
-    device = next(iter(own.values())).device if ranks is None else ranks.device
+    device = (
+        next(iter(own.values())).device
+        if ranks is None
+        else workplace(ranks.device, signs.counts["detections"])
+    )
     records = np.arange(sum(len(share.records.ids) for share in shares))
     order = None if np.array_equal(images.records, records) else images.records
     outcomes = {}
@@ -124,12 +135,21 @@ def score(
     return replace(scored, outcomes={}, class_results=results)
 
 
+def _alone(work: Callable[[], _Result]) -> list[_Result]:
+    return [work()]
+
+
 def _match_locally(
-    contents: Contents, options: Options, ranks: Ranks | None, outcomes: dict[View, Outcomes]
+    contents: Contents,
+    options: Options,
+    ranks: Ranks | None,
+    outcomes: dict[View, Outcomes],
+    kept: list[Batch],
 ) -> _Share:
     """Fill in `outcomes`, and return what the other ranks need to know."""
     batch, ids, batch_sizes = contents
-    batch = with_ancestors(checked(batch, ids, options), options)
+    batch, unranked = checked(batch, ids, options)
+    kept.append(batch := with_ancestors(batch, options))
     poolings = [options.micro, *([False] if options.micro and options.class_metrics else [])]
     for view in starmap(View, product(options.iou_types, poolings)):
         outcomes[view] = match_all(batch, view, options.only(view.iou_type))
@@ -138,16 +158,12 @@ def _match_locally(
         sent = {view: replace(own, pairs=None) for view, own in outcomes.items()}
         if ranks.summary_only and len(batch.detections) > _FEW_DETECTIONS:
             sent = {}
-    extremes, labels = Extremes.of(batch), [batch.detections.labels, batch.targets.labels]
+    labels = [batch.detections.labels, batch.targets.labels]
     positions = None if ranks is None else ranks.positions
     return _Share(
         options=replace(options, class_names={}, warn_on_many_detections=True, stated=None),
         records=Records.of(batch, ids, batch_sizes, positions, ranks is not None),
-        scales=(Scale(), Scale())
-        if scored_fields(options) == {"masks"}
-        else scales_of(batch, extremes),
-        advice=dict(advice(batch, ids, extremes, outcomes, options)),
-        malformed=Malformed.among(list(outcomes.values()), ids),
+        signs=Signs.of(batch, ids, unranked, outcomes, options),
         pooled_labels=number_classes(labels)[0] if options.micro else None,
         label_sample=label_sample(batch) if ranks and ranks.summary_only else None,
         outcomes=sent,

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 import lightning.pytorch
+import numpy as np
 import pytorch_lightning
 import torch
 import torchmetrics
 
 from torchmap import analysis
+from torchmap.arrays.backend import moved
 from torchmap.errors import InputError, Warner, one_of
 from torchmap.inputs.fields import Images
 from torchmap.integrations.keys import class_keys
@@ -247,7 +249,7 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
         values = self._values(result, prefix)
         headline = [self._key(prefix, f"{kind}map") for kind in result.parts if self.prog_bar]
         when = {"on_step": False, "on_epoch": True, "batch_size": 1, "add_dataloader_idx": False}
-        tensors = torch.tensor(list(values.values()), dtype=torch.float32).to(pl_module.device)
+        tensors = moved(np.array(list(values.values()), np.float32), pl_module.device)
         for key, value in zip(values, tensors):
             pl_module.log(key, _Final(value), key in headline, metric_attribute=key, **when)
 

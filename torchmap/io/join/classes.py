@@ -11,7 +11,7 @@ import numpy as np
 
 from torchmap.io.annotations import Annotations, Category, Id, id_key
 from torchmap.io.names import spelling
-from torchmap.scoring.advice import LabelPairs
+from torchmap.scoring.labels import LabelPairs
 
 
 class Classes(NamedTuple):

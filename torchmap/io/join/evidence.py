@@ -11,7 +11,8 @@ from torchmap.io.annotations import Annotations
 from torchmap.io.join.sides import Side
 from torchmap.options import parse_options
 from torchmap.protocols import Protocol
-from torchmap.scoring.advice import CONVINCING, LabelPairs, labels_on_targets
+from torchmap.scoring.diagnosis import CONVINCING
+from torchmap.scoring.labels import LabelPairs, labels_on_targets
 from torchmap.structures import Batch, Detections, Targets
 
 _ONE_IN = 20  # targets, at least, has a detection on it under any model that has learned something
@@ -97,12 +98,6 @@ def note_surprises(targets: Annotations, overlaps: LabelPairs, rules: Protocol) 
         warn(
             "Hardly any detection lies on a target. Unless the model is untrained, check the box "
             "format and the image ids. The boxes of COCO files are [x, y, width, height]."
-        )
-    difficult = targets.columns.get("difficult")
-    if difficult is not None and difficult.any() and "difficult" not in rules.ignored_by:
-        warn(
-            f"{difficult.sum():,} targets are marked difficult, but {rules.name} rules count them "
-            "like any other. `protocol='voc'` leaves them out."
         )
     listed = next((image for image in targets.images if image.negative), None)
     if listed and listed.not_exhaustive is not None and not rules.federated:

@@ -16,7 +16,7 @@ from torchmap.errors import InputError, warn
 from torchmap.io.annotations import Annotations, Category, id_key, some
 from torchmap.io.join.classes import Classes, common_labels
 from torchmap.io.names import named
-from torchmap.scoring.advice import LabelPairs
+from torchmap.scoring.labels import LabelPairs
 
 _COCO_GAPS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
 _COCO_IDS = [number for number in range(1, 91) if number not in _COCO_GAPS]

@@ -27,8 +27,8 @@ from torchmap.io.join.sides import Side, image_sizes, with_sizes
 from torchmap.options import BOX_WIDTHS, Options
 from torchmap.protocols import FREQUENCIES
 from torchmap.results.scored import Scored
-from torchmap.scoring.advice import LabelPairs
 from torchmap.scoring.identity import id_order
+from torchmap.scoring.labels import LabelPairs
 from torchmap.scoring.steps import Contents, score
 from torchmap.structures import Batch, Detections, ImageId, Targets
 

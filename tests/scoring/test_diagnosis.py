@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from support.scenes import fed, pred, scene, target
+from support.scenes import fed, mask_scene, pred, scene, target
 
 from torchmap import InputError, MeanAveragePrecision, Protocol, TorchmapWarning, evaluate
 
@@ -26,7 +26,19 @@ def turned(images, widest):
     return changed(images, "boxes", turn)
 
 
+def with_area(images, area):
+    return [i | {"area": area((i["boxes"][:, 2:] - i["boxes"][:, :2]).prod(1))} for i in images]
+
+
+MASKS = mask_scene(0)
+FAINT = changed(MASKS[1], "masks", lambda masks: masks / 255)
 MISTAKES = {
+    "larger than their box": (PREDS, with_area(TARGETS, lambda a: 1.5 * a), {}),
+    "placeholder": (PREDS, with_area(TARGETS, torch.zeros_like), {}),
+    "1 or less": (PREDS, with_area(TARGETS, torch.ones_like), {}),
+    "masks are empty": (MASKS[0], FAINT, {"iou_type": "segm"}),
+    "marked 'ignore'": (PREDS, [t | {"ignore": t["labels"] == 1} for t in TARGETS], {}),
+    "marked 'difficult'": (PREDS, [t | {"difficult": t["labels"] == 1} for t in TARGETS], {}),
     "max_detection_thresholds` to 150": ([pred(SHELF, [1] * 150)], [target(SHELF)], {}),
     "within 0..1": (changed(PREDS, "boxes", lambda b: (b / 150).clamp(0, 1)), TARGETS, {}),
     "1 above": (changed(PREDS, "labels", lambda k: k + 1), TARGETS, {}),
@@ -57,6 +69,13 @@ def test_an_untrained_model_raises_nothing(seed):
     for preds in (guesses, changed(guesses, "labels", lambda k: k * 0 + seed % 3)):
         assert evaluate(preds, TARGETS).notes == ()
     assert evaluate(turned(PREDS, 90), turned(TARGETS, 90), box_format="xywhr").notes == ()
+
+
+def test_sound_areas_and_flags_raise_nothing():
+    for area in (lambda a: a, lambda a: a / 20 + 1.5, lambda a: a + 2 * a.sqrt()):
+        assert evaluate(PREDS, with_area(TARGETS, area)).notes == ()
+    assert evaluate(PREDS, with_area(TARGETS, torch.zeros_like), protocol="voc").notes == ()
+    assert evaluate(PREDS, [t | {"ignore": t["iscrowd"]} for t in TARGETS]).notes == ()
 
 
 def test_the_cap_is_mentioned_only_where_it_hides_targets():
