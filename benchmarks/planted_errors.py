@@ -16,7 +16,6 @@ from torchvision.ops import box_iou
 
 from torchmap import analysis, evaluate
 from torchmap.io import read_detections, read_ground_truth
-from torchmap.results.evaluation import scored_of
 
 KINDS, SHARE = ("missing", "mislabelled", "misplaced"), 0.04  # of the targets, for each kind
 
@@ -57,7 +56,7 @@ def main() -> None:
     result = evaluate(
         read_detections(args.results, **given), read_ground_truth(args.truth, **given)
     )
-    inputs, sides = scored_of(result).inputs, []
+    inputs, sides = result.inputs, []
     for rows, keys in ((inputs.detections, ["scores"]), (inputs.targets, [])):
         boxes = np.hstack([rows.boxes[:, :2], rows.boxes[:, :2] + rows.boxes[:, 2:]])  # from xywh
         columns = {"boxes": boxes} | {key: getattr(rows, key) for key in ("labels", *keys)}
@@ -66,7 +65,7 @@ def main() -> None:
 
     totals = np.zeros((3, 3), int)
     for seed in range(5):
-        targets, errors = planted(sides[1], len(result.classes), np.random.default_rng(seed))
+        targets, errors = planted(sides[1], len(result.labels), np.random.default_rng(seed))
         ours = analysis.label_errors(evaluate(sides[0], targets), len(errors)).records()
         evaluation = peers.hotcoco_evaluation(sides[0], targets)
         peers.finish(evaluation)

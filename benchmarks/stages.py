@@ -15,16 +15,16 @@ from typing import Any
 import cases
 from workloads import SHAPES, epoch
 
-from torchmap import state
-from torchmap.results import scored, summary
+from torchmap.engine import averages
+from torchmap.epoch import state
 from torchmap.scoring import steps as pipeline
 
 STAGES = {
     "Construction and `update()`": (cases, "fed"),
     "Joining the batches": (state.State, "contents"),
     "Matching": (pipeline, "match_all"),
-    "Ranking": (scored, "rank"),
-    "Curves": (summary, "averages"),
+    "Ranking": (averages, "rank"),
+    "Curves": (averages, "average"),
 }
 RUNS = 21
 seconds: Counter[str] = Counter()

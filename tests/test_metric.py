@@ -122,18 +122,9 @@ def test_state_dict_inside_a_model():
     assert other["metric"].compute() == model["metric"].compute()
 
 
-def test_state_of_format_1_keeps_opening():
-    preds, targets = scene(7)
-    expected = evaluate(preds, with_ids(targets))
-    metric = MeanAveragePrecision()
-    metric.load_state_dict(torch.load(STORED / "state_dict_1.pt", weights_only=True))
-    assert_same(metric.evaluate(), expected)
-    assert_same(pickle.loads((STORED / "metric_1.pickle").read_bytes()).evaluate(), expected)
-
-
 def test_a_newer_or_damaged_state_is_refused():
     metric, stored = fed(*scene(0)), fed(*scene(1)).metric_state
-    header = bytes(stored["header"].numpy()).replace(b'"version":1', b'"version":9')
+    header = bytes(stored["header"].numpy()).replace(b'"torchmap":2', b'"torchmap":9')
     with pytest.raises(InputError, match="version 9"):
         metric.merge_state(stored | {"header": torch.tensor(list(header), dtype=torch.uint8)})
     with pytest.raises(InputError, match="not a whole"):

@@ -41,13 +41,13 @@ _MODULE_OF = {
     "batched_nms": "ops",
     "box_iou": "ops",
     "evaluate": "functional",
-    "load": "functional",
+    "load": "stored.run",
 }
 
 if TYPE_CHECKING:
     from torchmap import adapters, analysis, plots
     from torchmap import io as io
-    from torchmap.functional import evaluate, load
+    from torchmap.functional import evaluate
     from torchmap.integrations.coco import COCOeval
     from torchmap.integrations.huggingface import TrainerMetrics
     from torchmap.integrations.lightning.callback import MeanAveragePrecisionCallback
@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from torchmap.metric import MeanAveragePrecision
     from torchmap.ops import batched_nms, box_iou
     from torchmap.results.evaluation import Evaluation
+    from torchmap.stored.run import load
 else:  # hidden from type checkers, which would otherwise accept any name
 
     def __getattr__(name: str) -> object:

@@ -16,7 +16,12 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from torchmap.state import State
+from torchmap.align.truth import GroundTruth
+from torchmap.epoch.state import State
+from torchmap.stored import earlier
+from torchmap.stored.state import dump, load
+
+earlier.provide_names()
 
 
 class StateMetric(Metric):
@@ -31,7 +36,7 @@ class StateMetric(Metric):
         """Add a batch as `update()` does, and return the result for that batch alone."""
         with self._lock:
             before = {name: getattr(self, name) for name in self._defaults}
-            total, syncs, batch = self.state, self.sync_on_compute, self.state.emptied()
+            total, syncs, batch = self.state, self.sync_on_compute, self.state.emptied(is_part=True)
             self._set(state=batch, sync_on_compute=self.dist_sync_on_step, **self._initial_values())
             self._count_updates()
             try:
@@ -60,14 +65,14 @@ class StateMetric(Metric):
         given = incoming_state
         incoming: dict[str, Any] = given.metric_state if isinstance(given, Metric) else given
         with self._lock:
-            self.state.load({k: v for k, v in incoming.items() if k not in self._defaults})
+            load({k: v for k, v in incoming.items() if k not in self._defaults}, into=self.state)
             self._count_updates()
             self._reduce_states(incoming)
 
     @property
     def metric_state(self) -> dict[str, Any]:
         with self._lock:
-            return self.state.dump() | super().metric_state
+            return dump(self.state) | super().metric_state
 
     def persistent(self, mode: bool = False) -> None:
         """Choose whether `state_dict()` holds the state. As in torchmetrics, it starts off."""
@@ -116,7 +121,21 @@ class StateMetric(Metric):
             return result.clone() if isinstance(result, Tensor) else result
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_lock"}
+        """The state goes in the stored form, so that a pickle names none of our other classes."""
+        with self._lock:
+            attributes = super().__getstate__() | {"_forward_cache": None}
+            del attributes["_lock"], attributes["state"]
+            return attributes | {"_stored": dump(self.state, with_truth=True)}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        if "_stored" in attributes:
+            state = load(attributes.pop("_stored"))
+        else:
+            tensors, truth = earlier.upgraded_metric(attributes)
+            state = load(tensors)
+            state.truth = truth and GroundTruth(*truth)
+        state.updates = attributes["_update_count"]
+        super().__setstate__(attributes | {"state": state})
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
@@ -124,15 +143,14 @@ class StateMetric(Metric):
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if self._saves_state:
             destination.update(
-                {f"{prefix}state.{k}": v.clone() for k, v in self.state.dump().items()}
+                {f"{prefix}state.{k}": v.clone() for k, v in dump(self.state).items()}
             )
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         keys = [key for key in state_dict if key.startswith(f"{prefix}state.")]
         if keys:
-            state = self.state.emptied()
-            state.load({key.removeprefix(f"{prefix}state."): state_dict.pop(key) for key in keys})
-            self.state = state
+            tensors = {key.removeprefix(f"{prefix}state."): state_dict.pop(key) for key in keys}
+            self.state = load(tensors, into=self.state.emptied())
             self._count_updates()
         super()._load_from_state_dict(state_dict, prefix, *args)
 

@@ -33,14 +33,10 @@ def warn(message: str) -> None:
 class Warner:
     """Warns of each topic once, however many batches and epochs repeat the mistake."""
 
-    def __init__(self, silent: bool = False, fatal: Mapping[str, str] | None = None) -> None:
-        """`fatal` has the remedy for each topic that is an error here."""
-        self._silent, self._fatal = silent, fatal or {}
-        self._topics: set[str] = set()
+    def __init__(self, silent: bool = False) -> None:
+        self._silent, self._topics = silent, set[str]()
 
     def __call__(self, topic: str, message: str) -> None:
-        if topic in self._fatal:
-            raise InputError(f"{message} {self._fatal[topic]}")
         if topic not in self._topics and not self._silent:
             self._topics.add(topic)
             warn(message)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from os import PathLike
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
+from torchmap.align.classes import CategoryIds
+from torchmap.align.columns import detections_of
+from torchmap.align.files import Choice, score_files
+from torchmap.align.images import place_images
+from torchmap.align.truth import GroundTruth
 from torchmap.arrays.backend import CPU, device_named
 from torchmap.errors import InputError
-from torchmap.io.join import score_files
 from torchmap.io.readers import as_annotations, is_annotations
-from torchmap.options import Arguments, parse_options
-from torchmap.results import saved
+from torchmap.options import Arguments, Options, parse_options
 from torchmap.results.evaluation import Evaluation
 
 if TYPE_CHECKING:
@@ -23,43 +25,55 @@ def evaluate(
     target: Any,
     *,
     device: torch.device | str | None = None,
-    category_ids: Sequence[int | str] | Mapping[int, int | str] | None = None,
+    category_ids: CategoryIds | None = None,
     **options: Unpack[Arguments],
 ) -> Evaluation:
     """Score predictions against targets, in this process alone.
 
-    Where only one side is a file, the tensors' `image_id`s say which images are scored.
+    Where only one side is a file, the other's `image_id`s say which images are scored.
 
     Args:
         preds: One dict for each image or a padded batch. Or else a file: a path, a list of COCO
-            results, a `COCO` object, or what `read_detections` returned.
+            results, a `COCO` object, or what `read_detections` returned. Or an `Evaluation`, whose
+            detections are scored again, by default with its options.
         target: The same for the ground truth, where a COCO data set may be a dict.
         device: Where to work. By default tensors stay where they are, and files go to the CPU.
         category_ids: With tensors on one side, the file's category id or name for each label.
         **options: See `Arguments` and `AddedArguments`.
     """
     parsed, place = parse_options(**options), None if device is None else device_named(device)
-    no_results = isinstance(preds, list) and not preds
-    if is_annotations(target) and (is_annotations(preds) or no_results):
-        if category_ids is not None:
-            raise InputError(
-                "`category_ids` is for tensors. For two files, give the reader `names`."
-            )
-        sides = as_annotations(preds, scored=True), as_annotations(target, scored=False)
-        return Evaluation(score_files(*sides, parsed, place or CPU))
+    layout = parsed.box_format if parsed.box_format in ("xywh", "cxcywh") else None
+    is_run, has_truth = isinstance(preds, Evaluation), is_annotations(target)
+    if not (
+        is_run or is_annotations(preds) or (has_truth and isinstance(preds, list) and not preds)
+    ):
+        from torchmap.epoch.state import State  # files need no torch
 
-    from torchmap.io.per_image import ground_truth_of, predictions_for  # files need no torch
-    from torchmap.state import State
+        state = State.of(parsed, target if has_truth else None, category_ids)
+        return state.score_once(preds, None if has_truth else target, place)
 
-    state = State(parsed)
-    if is_annotations(preds):
-        preds = predictions_for(preds, target, category_ids, parsed)
-    elif file := ground_truth_of(target if is_annotations(target) else None, category_ids, parsed):
-        state = State(*file.setup)
-        target = file.targets(preds, None, state.options)
-    return Evaluation(state.score_once(preds, target, place))
+    if is_run:
+        detections, parsed = detections_of(preds), _options_of(preds, parsed)
+    else:
+        detections = as_annotations(preds, True, layout if has_truth else None)
+    if not has_truth:
+        from torchmap.epoch.targets import truth_of_tensors
+
+        truth = truth_of_tensors(target, parsed, category_ids, is_run and not preds.has_ids)
+        if truth.annotations.corners is not None and parsed.box_format == "xyxy":
+            parsed = parsed.changed(box_format=None)  # these boxes brought their own
+    elif category_ids is None:
+        truth = GroundTruth.of(as_annotations(target, False, layout), parsed)
+    else:
+        raise InputError("`category_ids` is for tensors. For two files, give the reader `names`.")
+    if not is_run:
+        return score_files(detections, truth, parsed, place or CPU)
+    images = place_images(detections, truth.index, truth.annotations.source)
+    result = score_files(detections, truth, parsed, place or CPU, Choice(images[images >= 0]))
+    return replace(result, about={**preds.about, "ground truth": result.about["ground truth"]})
 
 
-def load(path: str | PathLike[str]) -> Evaluation:
-    """Open what `Evaluation.save` wrote. The analyses and the report work on it."""
-    return Evaluation(saved.load(path))
+def _options_of(run: Evaluation, given: Options) -> Options:
+    """The new ground truth brings its own classes and boxes."""
+    left_out = dict.fromkeys(("class_names", "class_frequencies", "box_format"))
+    return run.options.changed(**left_out | dict(given.stated))

@@ -9,11 +9,12 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
+from torchmap.align.classes import CategoryIds
 from torchmap.arrays.backend import CPU
 from torchmap.base_metric import StateMetric
+from torchmap.epoch.state import State
 from torchmap.errors import InputError, warn
 from torchmap.inputs.fields import Images
-from torchmap.io.per_image import CategoryIds, GroundTruth, ground_truth_of
 from torchmap.live import live
 from torchmap.options import (
     OPTION_NAMES,
@@ -26,9 +27,7 @@ from torchmap.options import (
 )
 from torchmap.results.computed import as_computed
 from torchmap.results.evaluation import Evaluation
-from torchmap.results.scored import Scored
 from torchmap.scoring.ranks import is_distributed, refuse_other_ranks
-from torchmap.state import State
 
 
 class MetricArguments(AddedArguments, total=False):
@@ -69,7 +68,6 @@ class MeanAveragePrecision(StateMetric):
         tensor(0.7000)
     """
 
-    _ground_truth: GroundTruth | None = None
     is_differentiable = False
     higher_is_better = True
     full_state_update = False
@@ -112,10 +110,7 @@ class MeanAveragePrecision(StateMetric):
             backend=backend,
             **given,
         )
-        self._ground_truth = ground_truth_of(ground_truth, category_ids, options)
-        self.state = (
-            State(options) if self._ground_truth is None else State(*self._ground_truth.setup)
-        )
+        self.state = State.of(options, ground_truth, category_ids)
 
     def update(self, preds: Images, target: Images | None = None) -> None:
         """Add a batch: one dict for each image, or one dict of padded `(B, N, ...)` tensors.
@@ -123,10 +118,6 @@ class MeanAveragePrecision(StateMetric):
         `preds` have `boxes`, `scores` and `labels`. `target` has `boxes` and `labels`, and may
         have `iscrowd`, `area` and `image_id`. If this raises, the state is as it was.
         """
-        if self._ground_truth is not None:
-            target = self._ground_truth.targets(preds, target, self.state.options)
-        elif target is None:
-            raise InputError("update() needs the targets, unless the metric has ground_truth.")
         if self.compute_on_cpu:
             batch, ids = self.state.read(preds, target)
             self.state.add(batch.as_tensors(CPU), ids)
@@ -141,9 +132,9 @@ class MeanAveragePrecision(StateMetric):
             gather_inputs: Under several ranks, also gather the predictions and targets, which
                 the confusion matrix, the error breakdown and the report need.
         """
-        return Evaluation(self._score(gather_inputs=gather_inputs))
+        return self._score(gather_inputs=gather_inputs)
 
-    def _score(self, gather_inputs: bool = False, summary_only: bool = False) -> Scored:
+    def _score(self, gather_inputs: bool = False, summary_only: bool = False) -> Evaluation:
         announced = self.sync_on_compute and self.distributed_available_fn()
         if self.sync_on_compute:
             refuse_other_ranks(announced)
@@ -171,9 +162,7 @@ class MeanAveragePrecision(StateMetric):
         result, device = self._score(summary_only=True), str(self.device)
         if not result.image_ids:
             warn("compute() has no images to score. Call update() first.")
-        if not device.startswith(
-            "cuda"
-        ):  # NCCL can log only from the GPU, wherever the inputs were
+        if not device.startswith("cuda"):  # NCCL logs only from the GPU, wherever the inputs were
             device = self.state.device or device
         return as_computed(result, device)
 
@@ -190,7 +179,7 @@ class MeanAveragePrecision(StateMetric):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in OPTION_NAMES:
-            self.state.change_option(name, value)
+            self.state.change_options(**{name: value})
         else:
             super().__setattr__(name, value)
 

@@ -81,7 +81,6 @@ class Arguments(AddedArguments, total=False):
 
 OPTION_NAMES = tuple(Arguments.__annotations__)
 _AS_IN_THE_RULES = ("matching", "interpolation", "iou_thresholds", "area_ranges")
-_OF_THE_RULES = (*_AS_IN_THE_RULES, "rec_thresholds", "max_detection_thresholds")
 _BAND_WIDTH, _BAND_FLOOR = 0.02, 0.5  # the analyses ask for an IoU of 0.5 by default
 
 
@@ -89,7 +88,7 @@ _BAND_WIDTH, _BAND_FLOOR = 0.02, 0.5  # the analyses ask for an IoU of 0.5 by de
 class Options:
     """Checked options. `rules` is the protocol with the user's changes applied.
 
-    Stored pickles hold these fields, so a new one needs a default.
+    `stated` holds the arguments that they were parsed from, which are what gets stored.
     """
 
     rules: Protocol
@@ -104,22 +103,41 @@ class Options:
     class_names: Mapping[int, str]
     class_frequencies: Mapping[int, str]
     keypoint_sigmas: tuple[float, ...]
-    warn_on_many_detections: bool = True
-    stated: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
-    band_width: float = _BAND_WIDTH
-    band_floor: float = _BAND_FLOOR  # the least IoU of two masks whose bands are compared
-    class_hierarchy: Ancestry = field(default=(), repr=False)
+    warn_on_many_detections: bool
+    band_width: float
+    band_floor: float  # the least IoU of two masks whose bands are compared
+    class_hierarchy: Ancestry = field(repr=False)
+    stated: Mapping[str, Any] = field(compare=False, repr=False)
 
     def only(self, iou_type: str) -> Options:
         """The options for one of the IoU types."""
         if self.iou_types == (iou_type,):
             return self
         rules = self.keypoint_rules if iou_type == "keypoints" else self.rules
-        return replace(self, rules=rules, iou_types=(iou_type,))
+        stated = {**self.stated, "iou_type": iou_type}
+        return replace(self, rules=rules, iou_types=(iou_type,), stated=stated)
+
+    def known_ranges(self, normalized: bool) -> int:
+        """How many size ranges, with "all", mean anything. COCO's are in pixels."""
+        are_cocos = set(self.rules.area_ranges) <= set(protocols.COCO.area_ranges)
+        return 1 if normalized and are_cocos else len(self.rules.range_names)
+
+    def what_is_kept(self) -> dict[str, Any]:
+        """The facts that decide what a state holds. The other options may change freely."""
+        bands = {"band_width": self.band_width, "lowest IoU threshold": self.band_floor}
+        return {
+            "box_format": self.box_format,
+            "iou_type": sorted(self.iou_types),
+            "nms_iou_threshold": self.nms_iou_threshold,
+            "score_threshold": self.score_threshold,
+            "protocol flags": list(self.rules.ignored_by),
+            "lists of classes": list(self.rules.class_lists),
+            "number of keypoint_sigmas": len(self.keypoint_sigmas),
+        } | (bands if "boundary" in self.iou_types else {})
 
     def arguments(self) -> dict[str, Any]:
         """The value of each option, with the defaults filled in."""
-        rules, stated = self.rules, self.stated or {}
+        rules, stated = self.rules, self.stated
         return {name: getattr(self, name, None) for name in OPTION_NAMES} | {
             "iou_type": self.iou_types,
             "iou_thresholds": list(rules.iou_thresholds),
@@ -135,12 +153,9 @@ class Options:
             "interpolation": rules.interpolation,
         }
 
-    def changed(self, name: str, value: Any) -> Options:
-        """These options, had one of them been given another value."""
-        stated: Any = self.stated
-        if stated is None:  # in a pickle of format 1. Its rules hold what was stated about them.
-            stated = {k: v for k, v in self.arguments().items() if k not in _OF_THE_RULES}
-        return parse_options(**{**stated, name: value})
+    def changed(self, **arguments: Any) -> Options:
+        """These options, had some of them been given other values."""
+        return parse_options(**{**self.stated, **arguments})
 
 
 def parse_options(**arguments: Unpack[Arguments]) -> Options:

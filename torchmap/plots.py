@@ -9,10 +9,9 @@ import numpy as np
 from torchmap import analysis
 from torchmap.analysis.positives import chosen_iou, class_index, having
 from torchmap.arrays.backend import to_numpy
-from torchmap.engine.tracing import trace
+from torchmap.engine.accumulate import accumulate
 from torchmap.protocols import grid
-from torchmap.results.evaluation import Evaluation, scored_of
-from torchmap.results.scored import Scored
+from torchmap.results.evaluation import Evaluation
 from torchmap.results.summary import describe_ious
 from torchmap.results.tables import printable
 
@@ -35,18 +34,17 @@ def pr_curves(
     ax: Axes | None = None,
 ) -> Axes:
     """The interpolated curves of some classes, by default the six largest, and the mean of all."""
-    scored = scored_of(result)
-    iou, recalls = chosen_iou(scored, iou), grid(0, 1, 101)
-    at_iou = having(scored, [iou])
-    words = trace(at_iou.ranking, at_iou.rules, range(1))
+    iou, recalls = chosen_iou(result, iou), grid(0, 1, 101)
+    at_iou = having(result, [iou])
+    words = accumulate(at_iou.ranking, at_iou.rules, range(1))
     curves = np.concatenate([to_numpy(c.at_recalls(c.envelope, recalls)) for c in words])
     curves = curves[at_iou.rules.threshold_index(iou), 0]
-    present = np.flatnonzero(scored.target_counts)
+    present = np.flatnonzero(result.target_counts)
     labels = [labels] if isinstance(labels, int | str) else labels
-    shown = _largest(scored, 6) if labels is None else [class_index(scored, k) for k in labels]
+    shown = _largest(result, 6) if labels is None else [class_index(result, k) for k in labels]
     ax = _axes(ax, f"Precision and recall at IoU {describe_ious([iou])}", "recall", "precision")
     lines = [ax.plot(recalls, curves[index], linewidth=1.2)[0] for index in shown]
-    names = [_text(scored.class_names[index]) for index in shown]
+    names = [_text(result.class_names[index]) for index in shown]
     if len(present) > 1:
         lines += ax.plot(recalls, curves[present].mean(0), color="black", linewidth=2.5)
         names.append(f"mean of {len(present):,} classes")
@@ -57,10 +55,9 @@ def pr_curves(
 
 def ap_by_class(result: Evaluation, most: int = 30, ax: Axes | None = None) -> Axes:
     """Each class's AP. Beyond `most` classes, the best and the worst."""
-    scored = scored_of(result)
-    table = scored.per_class()
+    table = result.per_class()
     order = np.argsort(-table["ap"], kind="stable")[: (table["targets"] > 0).sum()]
-    title = f"AP at IoU {describe_ious(scored.rules.iou_thresholds)}"
+    title = f"AP at IoU {describe_ious(result.rules.iou_thresholds)}"
     colours = ["C0"] * min(len(order), most)
     if len(order) > most:
         title += f": best and worst of {len(order):,} classes"
@@ -76,11 +73,10 @@ def ap_by_class(result: Evaluation, most: int = 30, ax: Axes | None = None) -> A
 
 def ap_by_iou(result: Evaluation, ax: Axes | None = None) -> Axes:
     """The mean AP at each IoU threshold, for each size range."""
-    scored = scored_of(result)
-    thresholds = np.array(scored.rules.iou_thresholds)
+    thresholds = np.array(result.rules.iou_thresholds)
     order = thresholds.argsort()
     ax = _axes(ax, "Mean AP by IoU threshold", "IoU", "AP")
-    for name, ap in zip(scored.rules.range_names, scored.averages.precision.swapaxes(0, 1)):
+    for name, ap in zip(result.rules.range_names, result.averages.precision.swapaxes(0, 1)):
         if (defined := ~np.isnan(ap[0])).any():
             mean = ap[order][:, defined].mean(1)
             colour, width = ("black", 2.5) if name == "all" else (None, 1.2)
@@ -98,12 +94,11 @@ def f1_curve(
     ax: Axes | None = None,
 ) -> Axes:
     """F1, precision and recall against the confidence, of one class or of all together."""
-    scored = scored_of(result)
     curve = analysis.pr_curve(result, label, iou)
     shown = curve.where(
         np.unique(np.linspace(0, len(curve["f1"]) - 1, min(len(curve["f1"]), 2000)).astype(int))
     )
-    ax = _axes(ax, f"F1 at IoU {describe_ious([chosen_iou(scored, iou)])}", "confidence", "")
+    ax = _axes(ax, f"F1 at IoU {describe_ious([chosen_iou(result, iou)])}", "confidence", "")
     for key, width in (("f1", 2.5), ("precision", 1.2), ("recall", 1.2)):
         ax.plot(
             shown["confidence"], shown[key], linewidth=width, label="F1" if key == "f1" else key
@@ -147,9 +142,8 @@ def confusion_matrix(
 
 def error_breakdown(result: Evaluation, iou: float | None = None, ax: Axes | None = None) -> Axes:
     """The AP that fixing each kind of error would gain."""
-    scored = scored_of(result)
     table = analysis.error_breakdown(result, iou)
-    title = f"AP lost to each error at IoU {describe_ious([chosen_iou(scored, iou)])}"
+    title = f"AP lost to each error at IoU {describe_ious([chosen_iou(result, iou)])}"
     ax = _axes(ax, title, "AP gained by fixing it", "")
     names = [f"{error} ({count:,})" for error, count, _ in table.rows(6)]  # the rest are totals
     _bars(ax, names, np.nan_to_num(table["ap_gain"][:6]), ["C0"] * 6)
@@ -209,9 +203,9 @@ def _bars(ax: Axes, names: Sequence[str], values: np.ndarray, colours: Sequence[
     ax.grid(False, axis="y")
 
 
-def _largest(scored: Scored, count: int) -> list[int]:
-    order = np.argsort(-scored.target_counts, kind="stable")[:count]
-    return [index for index in order.tolist() if scored.target_counts[index]]
+def _largest(result: Evaluation, count: int) -> list[int]:
+    order = np.argsort(-result.target_counts, kind="stable")[:count]
+    return [index for index in order.tolist() if result.target_counts[index]]
 
 
 def _text(name: str) -> str:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from itertools import pairwise, starmap
+from operator import itemgetter
+from typing import Self
 
 import numpy as np
 
@@ -90,12 +92,17 @@ class Rows:
         """Only the ascending `rows`, which may repeat."""
         return self.map(lambda column: take(column, rows), self.counts_of(rows))
 
-    def of_images(self, images: np.ndarray | slice) -> Self:
-        starts, counts = self.starts(), self.counts[images]
+    def of_images(self, images: np.ndarray | slice, starts: np.ndarray | None = None) -> Self:
+        """Given the `starts`, the time follows only the number of rows that are taken."""
+        starts, counts = self.starts() if starts is None else starts, self.counts[images]
         if isinstance(images, slice):
             return self.map(lambda c: c[starts[images.start] : starts[images.stop]], counts)
         _, rows = expand(*(beside(self.first_column, c) for c in (starts[images], counts)))
         return self.map(lambda column: take(column, rows), counts)
+
+    def by_image(self) -> Iterator[Self]:
+        for image, rows in enumerate(starmap(slice, pairwise(self.starts().tolist()))):
+            yield self.map(itemgetter(rows), self.counts[image : image + 1])
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
@@ -250,42 +257,6 @@ class Batch(Tables):
     not_exhaustive: ClassList | None = None
     mask_overlaps: Pairs | None = None  # the pixels that masks share, in ascending order of pair
     positive: ClassList | None = None
-
-    def flat(self) -> dict[str, Array]:
-        """Every array as `table.column`. Stored files have these names."""
-        return {
-            f"{table}.{name}": column
-            for table, rows in self.tables().items()
-            for name, column in {"counts": rows.counts, **rows.columns()}.items()
-        }
-
-    @classmethod
-    def from_flat(cls, arrays: Mapping[str, Array], images: int) -> Batch:
-        """The inverse of `flat`. Raises a `ValueError` or a `TypeError` if it is damaged."""
-        kinds = {"detections": Detections, "targets": Targets} | dict.fromkeys(
-            CLASS_LISTS, ClassList
-        )
-        tables: dict[str, Any] = {}
-        for key, column in arrays.items():
-            table, name = key.split(".")
-            tables.setdefault(table, {})[name] = to_numpy(column) if name == "counts" else column
-        batch = cls(
-            **{table: kinds.get(table, Pairs)(**columns) for table, columns in tables.items()}
-        )
-        for rows in batch.tables().values():
-            counts, sizes = rows.counts, {column.shape[0] for column in rows.columns().values()}
-            are_counts = counts.shape == (images,) and counts.dtype == np.int64
-            if not are_counts or counts.min(initial=0) < 0 or sizes != {counts.sum()}:
-                raise ValueError("its columns differ in length")
-            ends = (
-                [(rows.detection, batch.detections), (rows.target, batch.targets)]
-                if isinstance(rows, Pairs)
-                else []
-            )
-            for index, side in ends:
-                if ((index < 0) | (index >= beside(index, side.counts.repeat(counts)))).any():
-                    raise ValueError("the overlaps of its masks name rows that it lacks")
-        return batch
 
 
 @dataclass(frozen=True)

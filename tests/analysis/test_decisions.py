@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from support import ROOT
 from support.folders import coco_content, file_scene
 from support.replay import loader, replay, trainer
 from support.scenes import (
@@ -14,7 +13,6 @@ from support.scenes import (
     pred,
     scene,
     target,
-    with_ids,
 )
 
 from torchmap import InputError, MeanAveragePrecisionCallback, analysis, evaluate, load, plots
@@ -117,15 +115,8 @@ def test_a_saved_evaluation_is_the_same(sides, options, tmp_path, device):
     assert str(again) == str(result) and again.scalars() == result.scalars()
     assert str(analysis.error_breakdown(again[kind])) == str(analysis.error_breakdown(result[kind]))
     (tmp_path / "run").write_bytes((tmp_path / "run").read_bytes()[:-300])
-    with pytest.raises(InputError, match="not a whole saved evaluation"):
+    with pytest.raises(InputError, match="saved evaluation .* damaged"):
         load(tmp_path / "run")
-
-
-def test_an_evaluation_of_format_1_keeps_opening():
-    preds, targets = scene(7)
-    assert_same(
-        load(ROOT / "tests" / "stored" / "evaluation_1.npz"), evaluate(preds, with_ids(targets))
-    )
 
 
 def test_the_callback_saves_its_best_and_classes_are_compared(tmp_path):

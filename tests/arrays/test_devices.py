@@ -23,7 +23,7 @@ from support.second_device import SecondDevice
 
 from torchmap import InputError, MeanAveragePrecision, evaluate
 from torchmap.arrays import backend
-from torchmap.scoring import steps
+from torchmap.scoring import by_class
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 KINDS = {
@@ -145,7 +145,7 @@ def test_logits_as_masks_are_raised_by_compute(device):
 
 @pytest.mark.parametrize("backend_name", ["gloo", None, pytest.param("nccl", marks=needs_gpu)])
 def test_the_exchange_in_a_group_of_one(backend_name, tmp_path, monkeypatch):
-    monkeypatch.setattr(steps, "_FEW_DETECTIONS", 0)
+    monkeypatch.setattr(by_class, "FEW_DETECTIONS", 0)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     on = "cuda:0" if backend_name != "gloo" and torch.cuda.is_available() else "cpu"
     state = fed(*scene(0), device=on).state

@@ -139,4 +139,14 @@ def test_saved_runs_reconcile_and_a_plain_stream(run, tmp_path):
     assert (
         json.loads(run("-d a.npz --report r.html --json -")[1])["comparison"][0]["difference"] == 0
     )
-    assert "other rules" in run("-d a.npz --protocol voc")[2]
+    again = json.loads(run("-d a.npz --protocol voc --json -")[1])["comparison"][0]
+    assert again["a"] == again["b"] == expected["reconcile"][-1]["map"]
+
+
+def test_a_saved_run_keeps_its_rules_and_heeds_the_ground_truth(run, capsys):
+    expected = json.loads(run("--protocol voc --save a.npz --json -")[1])["map"]
+    for flags in ("", "--protocol voc", "-g gt"):
+        assert main(f"-d a.npz --json - {flags}".split()) == 0
+        assert json.loads(capsys.readouterr().out)["map"] == expected
+    for flags, message in (("--protocol coco", "other rules"), ("-g nowhere", "No such file")):
+        assert main(f"-d a.npz {flags}".split()) == 1 and message in capsys.readouterr().err

@@ -4,7 +4,8 @@ import torchvision
 from support.references import iou
 from support.scenes import assert_same, fed, scene
 
-from torchmap import InputError, batched_nms, box_iou, evaluate, state
+from torchmap import InputError, batched_nms, box_iou, evaluate
+from torchmap.epoch import state
 
 
 def nms_by_class(boxes, scores, labels, threshold):

@@ -90,10 +90,22 @@ def test_a_nan_score_is_left_out(options, nan, device):
 def test_the_oversized_boxes_of_an_untrained_head_are_not_pixels(box_format):
     raw = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
     boxes = torch.cat([raw[:, :2].sigmoid(), (3 * raw[:, 2:]).exp()], 1)
-    boxes = box_convert(boxes, "cxcywh", "xyxy") if box_format == "xyxy" else boxes
+    boxes = box_convert(boxes, "cxcywh", box_format)
     preds, targets = [pred(boxes.tolist(), [0.5] * 50)], [target([[0.1, 0.1, 0.2, 0.2]])]
     scalars = evaluate(preds, targets, box_format=box_format).scalars()
     assert scalars["map"] >= 0 and scalars["map_small"] == -1
+
+
+@pytest.mark.filterwarnings("ignore:.*NaN")
+def test_a_diverged_model_ends_no_run():
+    noise = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
+    around = torch.cat([0.5 - (noise[:, :2] + 2).exp(), 0.5 + (noise[:, 2:] + 2).exp()], 1)
+    targets = [target([[0.1, 0.1, 0.2, 0.2]])]
+    for boxes in (100 * noise, around):
+        assert mean_ap([pred(boxes.tolist(), [0.5] * 50)], targets) == 0
+    assert mean_ap([pred([[NAN] * 4], [NAN]) | {"labels": torch.tensor([NAN])}], targets) == 0
+    with pytest.raises(InputError, match="in pixels"):
+        mean_ap([pred([[0, 0, 10, 10]], [1])], targets)
 
 
 def test_an_image_id_may_be_a_path():

@@ -6,18 +6,34 @@ import pickle
 import numpy as np
 import pytest
 import torch
+import torchmetrics.detection
 from pycocotools import cocoeval
 from pycocotools.coco import COCO
 from support.folders import NAMES, coco_content, file_scene, write_json, write_voc
 from support.references import as_coco
 from support.replay import loader, replay, trainer
-from support.scenes import keypoint_scene, mask_scene, padded, scene, to_device, with_ids
+from support.scenes import (
+    keypoint_scene,
+    mask_scene,
+    padded,
+    pred,
+    scene,
+    target,
+    to_device,
+    with_ids,
+)
 
 import torchmap
-from torchmap import InputError, MeanAveragePrecision, MeanAveragePrecisionCallback, evaluate
+from torchmap import (
+    InputError,
+    MeanAveragePrecision,
+    MeanAveragePrecisionCallback,
+    TorchmapWarning,
+    evaluate,
+)
 
 SCENES = {"bbox": scene, "segm": mask_scene, "keypoints": lambda s: keypoint_scene(s, boxes=False)}
-pytestmark = pytest.mark.filterwarnings("ignore:The cap of")
+pytestmark = pytest.mark.filterwarnings("ignore:The cap of", "ignore:As in pycocotools")
 
 
 def objects(dataset, results):
@@ -77,8 +93,8 @@ def test_results_as_a_path_a_list_or_an_array(tmp_path, capsys):
     for form in (write_json(tmp_path / "dt.json", results), results, loose, array):
         assert_alike(run(torchmap.COCOeval, (truth, form), "bbox", capsys)[0], expected)
     assert evaluate(loose, dataset).scalars()["map"] == pytest.approx(expected.stats[0])
-    with pytest.raises(InputError, match="lacks: 99"):
-        torchmap.COCOeval(truth, [results[0] | {"image_id": 99}], "bbox").evaluate()
+    with pytest.raises(InputError, match="does not list: 99"):
+        torchmap.COCOeval(truth, [*results, results[0] | {"image_id": 99}], "bbox").evaluate()
     with pytest.raises(AttributeError, match="CocoEvaluator"):
         _ = torchmap.COCOeval(truth, found, "bbox").evalImgs
 
@@ -134,9 +150,9 @@ def test_tensors_against_an_annotation_file(tmp_path):
         metric.update(preds)
     with pytest.raises(InputError, match="no image with the id or name 99"):
         metric.update(with_ids(preds[:1], [99]))
-    with pytest.raises(InputError, match=r"count the classes from 0.*category_ids"):
+    with pytest.raises(InputError, match=r"class indices from 0.*category_ids"):
         evaluate(with_ids(preds), dataset)
-    with pytest.raises(InputError, match="detections on other images"):
+    with pytest.raises(InputError, match="does not list"):
         evaluate(results, with_ids(targets[:5]))
 
 
@@ -148,3 +164,75 @@ def test_a_folder_of_names_beside_tensors(tmp_path):
     assert evaluate([], coco_content(preds, targets)[0]).scalars()["map"] == 0
     with pytest.raises(InputError, match="have no numbers"):
         evaluate(with_ids(preds, stems), tmp_path)
+
+
+def without(rows, *keys):
+    return [{key: value for key, value in row.items() if key not in keys} for row in rows]
+
+
+@pytest.mark.parametrize(
+    "given, scored", [("segm", "bbox"), ("keypoints", "bbox"), ("bbox", "segm")]
+)
+def test_a_missing_shape_is_derived_as_loadres_derives_it(given, scored, capsys):
+    sides = keypoint_scene(1) if given == "keypoints" else mask_scene(1, keep_boxes=True)
+    dataset, results = as_coco(*sides)
+    for image in dataset["images"]:
+        image |= {"height": 130, "width": 150}
+    results = without(results, "area", "segmentation" if given == "bbox" else "bbox")
+    truth, found = objects(dataset, results)
+    expected, _ = run(cocoeval.COCOeval, (truth, found), scored, capsys)
+    assert expected.stats[0] > 0
+    for form in (results, found):
+        assert_alike(run(torchmap.COCOeval, (truth, form), scored, capsys)[0], expected)
+
+
+def test_cocoeval_sees_edits_before_each_evaluation(capsys):
+    truth, found = objects(*as_coco(*scene(1)))
+    scorer = torchmap.COCOeval(truth, found, "bbox")
+    for annotation in truth.dataset["annotations"][::2]:
+        annotation["iscrowd"] = 1
+    scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    assert_alike(scorer, run(cocoeval.COCOeval, (truth, found), "bbox", capsys)[0])
+
+
+def test_cocoeval_says_when_its_first_number_is_held_to_100(capsys):
+    boxes = [[20 * i, 0, 20 * i + 10, 10] for i in range(150)]
+    sides = as_coco([pred(boxes, np.linspace(1, 0.5, 150).tolist())], [target(boxes)])
+    with pytest.warns(TorchmapWarning, match="held to 100.*With 1000 it is 1.000"):
+        scorer, _ = run(torchmap.COCOeval, sides, "bbox", capsys, maxDets=[100, 300, 1000])
+    assert scorer.stats[0] == pytest.approx(67 / 101)
+
+
+def test_one_evaluator_serves_every_epoch():
+    preds, targets = scene(3)
+    truth, _ = objects(*as_coco(preds, targets))
+    evaluator, scorers = torchmap.CocoEvaluator(truth, ["bbox"]), []
+
+    def epoch(shift):
+        evaluator.update({i: p | {"boxes": p["boxes"] + shift} for i, p in enumerate(preds)})
+        evaluator.synchronize_between_processes(), evaluator.accumulate(), evaluator.summarize()
+        return evaluator.coco_eval["bbox"]
+
+    for shift, clean in ((900, evaluator.cleanup), (0, evaluator.reset)):
+        clean()
+        scorers.append(epoch(shift))
+    expected = evaluate(preds, targets).scalars()["map"]
+    assert [scorer.stats[0] for scorer in scorers] == pytest.approx([0, expected])
+    assert scorers[1].cocoGt is truth and evaluator.img_ids == list(range(12))
+    with pytest.warns(TorchmapWarning, match=r"reset\(\)"):
+        assert epoch(900).stats[0] < expected
+
+
+def test_in_a_framework_that_imports_pycocotools(monkeypatch):
+    sides = mask_scene(0, keep_boxes=True)
+    monkeypatch.setattr("pycocotools.cocoeval.COCOeval", torchmap.COCOeval)
+    metric = torchmetrics.detection.MeanAveragePrecision(
+        iou_type=("bbox", "segm"), class_metrics=True
+    )
+    assert metric._coco_backend.cocoeval is torchmap.COCOeval
+    ours = metric(*sides)
+    monkeypatch.undo()
+    theirs = torchmetrics.detection.MeanAveragePrecision(
+        iou_type=("bbox", "segm"), class_metrics=True
+    )
+    torch.testing.assert_close(ours, theirs(*sides))

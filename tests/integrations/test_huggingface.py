@@ -1,6 +1,7 @@
 """`TrainerMetrics` inside the real `Trainer`, with real processors."""
 
 import os
+import pickle
 import sys
 import warnings
 from unittest import mock
@@ -110,3 +111,9 @@ if __name__ == "__main__":
     for mode in MODES:
         interrupt_and_evaluate(sys.argv[1], True, mode)
     dist.destroy_process_group()
+
+
+def test_a_pickled_copy_works(tmp_path):
+    metrics = pickle.loads(pickle.dumps(TrainerMetrics(PROCESSORS["padded"]())))
+    values = trainer_for(metrics, "padded", tmp_path).evaluate()
+    assert values["eval_map"] == pytest.approx(evaluate(*data()).scalars()["map"])

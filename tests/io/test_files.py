@@ -243,7 +243,7 @@ def test_class_indices_in_place_of_category_ids(ids, tmp_path):
 def test_a_shift_is_seen_even_if_every_id_exists(tmp_path):
     dataset, results = coco_content(*file_scene(1))
     dataset["categories"].append({"id": 3, "name": "spare"})
-    with pytest.raises(InputError, match="class indices from 1"):
+    with pytest.warns(TorchmapWarning, match="1 above"):
         score_coco(
             tmp_path, dataset, [row | {"category_id": row["category_id"] + 1} for row in results]
         )
@@ -449,7 +449,10 @@ def test_file_names_never_give_way_to_ids(tmp_path):
         score(truth, found)
     inner = [row for row in results if 0 < row["image_id"] < 11]  # as ids or as stems, all exist
     by_id = score_coco(tmp_path, dataset, [r | {"image_id": r["image_id"] + 1} for r in inner])
-    assert score_coco(tmp_path, dataset, inner).scalars() == by_id.scalars()
+    with pytest.raises(InputError, match="image_ids='names'"):
+        score_coco(tmp_path, dataset, inner)
+    by_name = score_coco(tmp_path, dataset, inner, found_options={"image_ids": "names"})
+    assert by_name.scalars() == by_id.scalars()
     assert by_id.scalars()["map"] > EXPECTED.expected["map"] / 2
     other_split = coco_content(PREDS, TARGETS)[0] | {"annotations": results}
     with pytest.raises(InputError, match="no image in common"):
@@ -472,8 +475,8 @@ def test_a_folder_keeps_its_own_names(tmp_path):
     assert score(truth, found, names, names).scalars() == EXPECTED
 
 
-@pytest.mark.parametrize("first_id, note", [(0, "count the names from 1"), (1, "truth's own")])
-def test_boxes_show_what_ids_mean_beside_names(first_id, note, tmp_path):
+@pytest.mark.parametrize("first_id", [0, 1])
+def test_only_their_form_shows_what_ids_mean_beside_names(first_id, tmp_path):
     found = [
         t | {"scores": torch.ones(len(t["labels"])), "labels": t["labels"] + 1} for t in TARGETS
     ]
@@ -481,17 +484,32 @@ def test_boxes_show_what_ids_mean_beside_names(first_id, note, tmp_path):
     for row in dataset["annotations"]:
         row["category_id"] += first_id
     dataset["categories"] = [{"id": k, "name": name} for k, name in enumerate(NAMES, first_id)]
-    names = [*NAMES, "spare"]
-    with pytest.warns(TorchmapWarning, match=note):
-        result = score_coco(tmp_path, dataset, results, found_options={"names": names})
-    assert result.scalars()["map"] == 1
+
+    def mean_ap(**arguments):
+        return score_coco(tmp_path, dataset, results, found_options=arguments).scalars()["map"]
+
+    with pytest.warns(TorchmapWarning, match="can only count from 1"):
+        assert mean_ap(names=NAMES) == 1
+    with pytest.raises(InputError, match="count from 0 or count from 1.*first_id"):
+        mean_ap(names=[*NAMES, "spare"])
+    assert mean_ap(names=[*NAMES, "spare"], first_id=1) == 1
 
 
 def test_one_class_under_an_unused_parent(tmp_path):
     targets = [t | {"labels": t["labels"] * 0 + 1} for t in TARGETS]
     found = [t | {"labels": t["labels"] * 0, "scores": t["labels"] * 0.5} for t in targets]
-    with pytest.raises(InputError, match="1 below"):
-        score_coco(tmp_path, *coco_content(found, targets))
+    with pytest.warns(TorchmapWarning, match="'cat' on 'traffic light'"):
+        assert score_coco(tmp_path, *coco_content(found, targets)).scalars()["map"] == 0
+
+
+@pytest.mark.filterwarnings("ignore::torchmap.errors.TorchmapWarning")
+@pytest.mark.parametrize("names", [None, NAMES])
+def test_a_weak_models_ids_are_never_shifted(names, tmp_path):
+    """It calls everything the class above."""
+    preds = [p | {"labels": (p["labels"] + 1).clamp(max=2)} for p in PREDS]
+    sides = (write_text(tmp_path / n, s, names=None) for n, s in (("gt", TARGETS), ("dt", preds)))
+    result = score(*sides, {"names": names}, {"names": names})
+    assert result.scalars() == pytest.approx(evaluate(preds, TARGETS).scalars())
 
 
 def test_a_class_between_the_known_ones_is_no_shift(tmp_path):

@@ -2,6 +2,7 @@
 
 import random
 import warnings
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -63,7 +64,9 @@ def test_ids_are_never_misread_on_a_few_images(seed, first_id, tmp_path):
     )
     expected, size = evaluate(preds, targets).scalars()["map"], {"image_size": (SIZE, SIZE)}
     with warnings.catch_warnings(action="ignore", category=TorchmapWarning):
-        assert mean_ap(*sides, size) == pytest.approx(expected)
+        with pytest.raises(InputError, match="first_id") if first_id else nullcontext():
+            assert mean_ap(*sides, size) == pytest.approx(expected)
+        assert mean_ap(*sides, size, {"names": NAMES}) == pytest.approx(expected)
         assert mean_ap(*sides, size, {"first_id": first_id}) == pytest.approx(expected)
 
 

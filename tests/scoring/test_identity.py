@@ -16,6 +16,7 @@ from torchmap.structures import Detections
 
 PREDS, TARGETS = scene(6, images=40, objects=6, ties=False)
 EMPTY = target([], iscrowd=[])
+NOTHING = EMPTY | {"scores": torch.zeros(0)}
 
 
 def reloaded(metric):
@@ -116,9 +117,37 @@ def test_targets_of_their_own_prove_padding_whatever_the_predictions(sampler, tw
     assert kept == list(range(25))
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_still_camera_under_a_steady_model_that_misses_some_frames(seed):
+    rng = np.random.default_rng(seed)
+    found = rng.permutation(12) < rng.integers(3, 10)
+    hits = [own(0) | {"scores": torch.tensor([0.99 - frame / 2000])} for frame in range(12)]
+    preds = [hit if is_found else NOTHING for hit, is_found in zip(hits, found)]
+    kept = counted([range(0, 12, 2), range(1, 12, 2)], preds, [own(0)] * 12, 3)
+    assert sorted(kept) == list(range(12))
+
+
+def test_a_data_set_of_twins_with_the_same_predictions():
+    preds, targets = detr_like(np.random.default_rng(0), 15) * 2, [*map(own, range(15))] * 2
+    assert counted([range(0, 30, 2), range(1, 30, 2)], preds, targets, 16) == list(range(30))
+
+
+def test_batches_that_are_added_image_by_image_in_half_precision():
+    preds = [
+        p | {"logits": torch.logit(torch.tensor(p["scores"]))}
+        for p in detr_like(np.random.default_rng(0), 9)
+    ]
+    steps = iter(np.random.default_rng(1).integers(-1, 2, (16, 30)) / 32)
+
+    def rerun(pred):
+        return pred | {"scores": (pred["logits"] + torch.tensor(next(steps)) / 2).sigmoid()}
+
+    shards = [accelerate_shard(9, 2, rank, 4) for rank in range(2)]
+    assert counted(shards, preds, [EMPTY, *map(own, range(8))], 1, rerun=rerun) == list(range(9))
+
+
 def test_an_empty_last_image_is_no_copy_of_an_empty_first():
-    nothing = EMPTY | {"scores": torch.zeros(0)}
-    preds, targets = [nothing, *PREDS[:8], nothing], [EMPTY, *map(own, range(8)), EMPTY]
+    preds, targets = [NOTHING, *PREDS[:8], NOTHING], [EMPTY, *map(own, range(8)), EMPTY]
     assert counted([range(0, 10, 2), range(1, 10, 2)], preds, targets) == list(range(10))
 
 

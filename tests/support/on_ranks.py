@@ -35,8 +35,8 @@ from support.scenes import (
 )
 from torchmap import InputError, TorchmapWarning, analysis, evaluate, io
 from torchmap import MeanAveragePrecisionCallback as Callback
+from torchmap.scoring import by_class
 from torchmap.scoring import ranks as distributed
-from torchmap.scoring import steps
 
 RANK, WORLD = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 GPUS = int(os.environ.get("GPUS", 0))
@@ -170,10 +170,11 @@ def classes_shared_out_give_the_same_bits(folder):
         alone = fed(preds, targets, device=DEVICE, sync_on_compute=False, **options)
         for images in (DistributedSampler(preds, shuffle=True), range(len(preds)) if RANK else []):
             metric = share(preds, with_ids(targets), images, **options)
-            with mock.patch.object(steps, "_FEW_DETECTIONS", 0):
+            with mock.patch.object(by_class, "FEW_DETECTIONS", 0):
                 scored = metric._score(summary_only=True)
                 assert str(metric.compute()) == str(alone.compute())
-            assert scored.class_results and scored.scalars() == alone.evaluate().scalars()
+            assert not any(each.ranking for each in scored.measured.values())
+            assert scored.scalars() == alone.evaluate().scalars()
 
 
 @check

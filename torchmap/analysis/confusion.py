@@ -13,7 +13,7 @@ from torchmap.arrays.backend import argsort, to_numpy
 from torchmap.arrays.primitives import descending, is_first, keep
 from torchmap.engine.greedy import Offers, assign
 from torchmap.engine.lanes import HIGHEST_THRESHOLD
-from torchmap.results.evaluation import Evaluation, scored_of
+from torchmap.results.evaluation import Evaluation
 from torchmap.results.tables import Table
 
 
@@ -85,8 +85,8 @@ def confusion_matrix(
     The diagonal holds the true positives of the AP. The false positives then take the missed
     targets of other classes, best score first, and what is left goes to the background.
     """
-    scored = scored_of(result).by_class
-    threshold, background = chosen_iou(scored, iou), len(scored.classes)
+    result = result.by_class
+    threshold, background = chosen_iou(result, iou), len(result.labels)
 
     def count(pairing: Pairing) -> tuple[np.ndarray, np.ndarray]:
         kept = confident(pairing.positives.scores, confidence)
@@ -101,14 +101,14 @@ def confusion_matrix(
         by_class = np.stack([np.bincount(keep(*group), minlength=background) for group in groups])
         return by_class, pairing.actual[target] * background + pairing.predicted[detection]
 
-    by_class, mistakes = zip(*for_each_block(scored, threshold, count))
+    by_class, mistakes = zip(*for_each_block(result, threshold, count))
     (true, missed, false), classes = np.sum(by_class, 0), np.arange(background)
     pairs, mistaken = np.unique(np.concatenate(mistakes), return_counts=True)
     last = np.full(background, background)
     parts = (classes, classes, true), (classes, last, missed), (last, classes, false)
     cells = np.hstack([*parts, (*np.divmod(pairs, background), mistaken)])
     cells = cells[:, cells[2] > 0]
-    return ConfusionMatrix(threshold, confidence, [*scored.class_names, "background"], cells)
+    return ConfusionMatrix(threshold, confidence, [*result.class_names, "background"], cells)
 
 
 def _mistaken(

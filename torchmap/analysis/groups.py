@@ -11,10 +11,9 @@ import numpy as np
 from torchmap.analysis.images import subset
 from torchmap.analysis.uncertainty import bootstrap, class_aps, interval
 from torchmap.arrays.backend import beside, take
-from torchmap.engine.tracing import Copies
+from torchmap.engine.accumulate import Copies
 from torchmap.errors import InputError
-from torchmap.results.evaluation import Evaluation, scored_of
-from torchmap.results.scored import Scored
+from torchmap.results.evaluation import Evaluation
 from torchmap.results.tables import Table
 
 
@@ -37,14 +36,14 @@ def slices(
             Or a field of the images of a COCO file, such as "weather".
         samples: For the intervals, as in `bootstrap`.
     """
-    scored, rows = scored_of(result), []
-    for name, image_ids in _members(scored, groups).items():
+    rows = []
+    for name, image_ids in _members(result, groups).items():
         part = subset(result, image_ids)
         (own,) = bootstrap(part, samples, level=level, seed=seed, metrics=["map"]).records()
-        inside = scored_of(part)
-        targets = dict(zip(inside.classes.tolist(), inside.target_counts.tolist()))
-        counts = np.array([targets.get(label, 0) for label in scored.classes.tolist()], np.int64)
-        expected, strays = _by_chance(scored, counts, samples, seed)
+        inside = part
+        targets = dict(zip(inside.labels.tolist(), inside.target_counts.tolist()))
+        counts = np.array([targets.get(label, 0) for label in result.labels.tolist()], np.int64)
+        expected, strays = _by_chance(result, counts, samples, seed)
         gap = own["value"] - expected
         ends = interval(np.array(gap), strays, len(part.image_ids), level)
         sizes = len(part.image_ids), int(counts.sum())
@@ -56,15 +55,15 @@ def slices(
     return Table(slice=list(names), **dict(zip(keys, map(np.array, columns))))
 
 
-def _members(scored: Scored, groups: Mapping[Any, Any] | str) -> Mapping[Any, Iterable[Any]]:
+def _members(result: Evaluation, groups: Mapping[Any, Any] | str) -> Mapping[Any, Iterable[Any]]:
     if isinstance(groups, str):
-        fields = scored.image_fields() if scored.image_fields else {}
+        fields = result.image_fields() if result.image_fields else {}
         if groups not in fields:
             raise InputError(
                 f"The images have no field {groups!r}, only {sorted(fields)}. Fields come from a "
                 "COCO file; otherwise pass a dict from each group's name to its image ids."
             )
-        groups = {image_id: fields[groups].get(image_id) for image_id in scored.image_ids}
+        groups = {image_id: fields[groups].get(image_id) for image_id in result.image_ids}
     if not groups:
         raise InputError("There are no groups.")
     if all(isinstance(ids, Iterable) and not isinstance(ids, str) for ids in groups.values()):
@@ -76,20 +75,20 @@ def _members(scored: Scored, groups: Mapping[Any, Any] | str) -> Mapping[Any, It
 
 
 def _by_chance(
-    scored: Scored, targets: np.ndarray, samples: int, seed: int
+    result: Evaluation, targets: np.ndarray, samples: int, seed: int
 ) -> tuple[float, np.ndarray]:
     """The mean mAP of random groups with these targets in each class, and how far each strays."""
-    ranking, rng, aps = scored.ranking, np.random.default_rng(seed), []
+    ranking, rng, aps = result.ranking, np.random.default_rng(seed), []
     outcomes, classes = ranking.outcomes, take(ranking.class_of_row, ranking.order)
-    share = beside(classes, targets / np.maximum(scored.target_counts, 1))
+    share = beside(classes, targets / np.maximum(result.target_counts, 1))
     sides = [
         (take(outcomes.detections.image_of_row(), ranking.order), take(share, classes)),
         (outcomes.targets.image_of_row(), take(share, ranking.target_class)),
     ]
     for _ in range(samples):
-        lots = beside(classes, rng.random(len(scored.image_ids)))
+        lots = beside(classes, rng.random(len(result.image_ids)))
         copies = Copies(*((take(lots, image) < own_share) * 1 for image, own_share in sides))
-        aps.append(class_aps(scored, copies)[targets > 0])
+        aps.append(class_aps(result, copies)[targets > 0])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         usual = np.nanmean(aps, 0)
         return float(np.nanmean(usual)), np.nanmean(aps - usual, 1)

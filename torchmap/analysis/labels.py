@@ -12,7 +12,7 @@ from torchmap.arrays.backend import argsort, to_numpy
 from torchmap.arrays.primitives import descending, is_first, keep
 from torchmap.engine.nms import survivors
 from torchmap.geometry.boxes import box_shapes, convert_boxes, format_of
-from torchmap.results.evaluation import Evaluation, scored_of
+from torchmap.results.evaluation import Evaluation
 from torchmap.results.tables import Table
 from torchmap.structures import Objects
 
@@ -29,30 +29,30 @@ def label_errors(result: Evaluation, count: int | None = 50, iou: float | None =
 
     `box` and `name` are the annotation's, or for a missing one the detection's. Boxes are xyxy.
     """
-    scored = scored_of(result).by_class
-    threshold, box_format = chosen_iou(scored, iou), scored.options.box_format
+    result = result.by_class
+    threshold, box_format = chosen_iou(result, iou), result.options.box_format
     blocks = for_each_block(
-        scored, threshold, lambda p: (_suspects(p, threshold, box_format), len(p.block))
+        result, threshold, lambda p: (_suspects(p, threshold, box_format), len(p.block))
     )
     first_images = np.cumsum([0, *(images for _, images in blocks)])
     for (block, _), first in zip(blocks, first_images):
         block["image"] += first
     found = {key: np.concatenate([block[key] for block, _ in blocks]) for key in blocks[0][0]}
-    order, names = np.argsort(-found["suspicion"], kind="stable")[:count], scored.class_names
+    order, names = np.argsort(-found["suspicion"], kind="stable")[:count], result.class_names
     found = {key: column[order] for key, column in found.items()}
     table = Table(
         kind=[KINDS[kind] for kind in found["kind"]],
-        image_id=[scored.image_ids[image] for image in found["image"]],
+        image_id=[result.image_ids[image] for image in found["image"]],
         suspicion=found["suspicion"],
         name=[names[index] for index in found["name"]],
-        box=list(map(tuple, found["box"].round(_digits(scored.normalized)).tolist())),
+        box=list(map(tuple, found["box"].round(_digits(result.normalized)).tolist())),
         suggested_name=[names[index] for index in found["suggested_name"]],
         suggested_box=list(
-            map(tuple, found["suggested_box"].round(_digits(scored.normalized)).tolist())
+            map(tuple, found["suggested_box"].round(_digits(result.normalized)).tolist())
         ),
     )
-    if scored.image_files is not None:
-        table["file"] = [scored.image_files[image] for image in found["image"]]
+    if result.image_files is not None:
+        table["file"] = [result.image_files[image] for image in found["image"]]
     return table
 
 

@@ -12,10 +12,10 @@ from torchmap.analysis.positives import Positives, confident, having, lane_of, r
 from torchmap.arrays.backend import beside, take, to_numpy
 from torchmap.arrays.primitives import flag, keep
 from torchmap.engine.matching import in_blocks
-from torchmap.engine.pairs import Edges, Side, find_edges
+from torchmap.engine.pairs import Edges, Searched, find_edges
 from torchmap.geometry import shapes_of
 from torchmap.geometry.shapes import Shapes
-from torchmap.results.scored import Scored
+from torchmap.results.evaluation import Evaluation
 from torchmap.structures import Batch
 
 _Result = TypeVar("_Result")
@@ -46,16 +46,18 @@ class Pairing:
         tables, sides = (self.block.detections, self.block.targets), []
         for own, table, flags in zip(self.shapes, tables, (detections, targets)):
             rows = beside(own.area, np.flatnonzero(flags & ~to_numpy(own.malformed)))
-            sides.append(Side(own, rows, take(table.image_of_row(), rows)))
+            sides.append(Searched(own, rows, take(table.image_of_row(), rows)))
         detection, target, overlap = find_edges(sides[0], sides[1], None, floor)
         columns = take(sides[0].rows, detection), take(sides[1].rows, target), overlap
         return Edges(*map(to_numpy, columns))
 
 
-def for_each_block(scored: Scored, iou: float, work: Callable[[Pairing], _Result]) -> list[_Result]:
+def for_each_block(
+    result: Evaluation, iou: float, work: Callable[[Pairing], _Result]
+) -> list[_Result]:
     """`work` on the pairing of each block of the result's images, in order."""
-    inputs, scored = scored.inputs, having(scored, [iou])
-    ranking, (word, bit) = scored.ranking, lane_of(scored.rules, iou)
+    inputs, result = result.inputs, having(result, [iou])
+    ranking, (word, bit) = result.ranking, lane_of(result.rules, iou)
     starts = inputs.detections.starts(), inputs.targets.starts()
 
     def pair(block: Batch, images: slice) -> _Result:
@@ -67,13 +69,13 @@ def for_each_block(scored: Scored, iou: float, work: Callable[[Pairing], _Result
             to_numpy(keep(rows, in_lane)) for rows in outcomes.pairs.rows_in(*sides)
         )
         ours, theirs = (
-            shapes_of(side, block, scored.view.iou_type, scored.options) for side in sides
+            shapes_of(side, block, result.view.iou_type, result.options) for side in sides
         )
         predicted, actual = (
             to_numpy(classes[first[images.start] : first[images.stop]])
             for classes, first in zip((ranking.class_of_row, ranking.target_class), starts)
         )
-        positives = read_positives(outcomes, scored.rules, iou)
+        positives = read_positives(outcomes, result.rules, iou)
         required = to_numpy((outcomes.targets.counted & 1) != 0)
         return work(
             Pairing(

@@ -14,7 +14,7 @@ from torchmap.engine.lanes import lanes_of
 from torchmap.errors import InputError, fractions
 from torchmap.options import Options
 from torchmap.protocols import Protocol
-from torchmap.results.scored import Scored
+from torchmap.results.evaluation import Evaluation
 from torchmap.structures import Outcomes
 
 
@@ -28,33 +28,33 @@ class Positives:
     false: np.ndarray
 
 
-def chosen_iou(scored: Scored, iou: float | None) -> float:
+def chosen_iou(result: Evaluation, iou: float | None) -> float:
     """The threshold that `iou` stands for: the result's own, where it has one that close."""
-    rules = scored.rules
+    rules = result.rules
     (wanted,) = fractions("iou", [0.5 if iou is None else iou])
     if (index := rules.threshold_index(wanted)) is not None:
         return rules.iou_thresholds[index]
     return min(rules.iou_thresholds) if iou is None else wanted
 
 
-def _options_at(scored: Scored, ious: Sequence[float]) -> Options:
+def _options_at(result: Evaluation, ious: Sequence[float]) -> Options:
     """The result's options with these thresholds, all sizes together, and its largest cap."""
-    caps = scored.rules.max_detections[-1:]
-    rules = replace(scored.rules, iou_thresholds=tuple(ious), area_ranges=(), max_detections=caps)
-    return replace(scored.options, rules=rules)
+    caps = result.rules.max_detections[-1:]
+    rules = replace(result.rules, iou_thresholds=tuple(ious), area_ranges=(), max_detections=caps)
+    return replace(result.options, rules=rules)
 
 
-def having(scored: Scored, ious: Sequence[float]) -> Scored:
+def having(result: Evaluation, ious: Sequence[float]) -> Evaluation:
     """`scored` if it has these thresholds; otherwise the engine matches its inputs at them."""
-    if all(scored.rules.threshold_index(iou) is not None for iou in ious):
-        return scored
-    return replace(scored, options=_options_at(scored, ious), outcomes={})
+    if all(result.rules.threshold_index(iou) is not None for iou in ious):
+        return result
+    return result.matched_again(_options_at(result, ious))
 
 
-def positives_at(scored: Scored, iou: float | None) -> Positives:
-    iou = chosen_iou(scored, iou)
-    scored = having(scored, [iou])
-    return read_positives(scored.ranking.outcomes, scored.rules, iou)
+def positives_at(result: Evaluation, iou: float | None) -> Positives:
+    iou = chosen_iou(result, iou)
+    result = having(result, [iou])
+    return read_positives(result.ranking.outcomes, result.rules, iou)
 
 
 def lane_of(rules: Protocol, iou: float) -> tuple[int, int]:
@@ -83,19 +83,19 @@ def confident(scores: np.ndarray, confidence: float | None) -> np.ndarray:
         return scores >= (-math.inf if confidence is None else float(confidence))
 
 
-def class_index(scored: Scored, label: int | str) -> int:
-    """The place of a class among `scored.classes`, given its label or its name."""
+def class_index(result: Evaluation, label: int | str) -> int:
+    """The place of a class among `result.labels`, given its label or its name."""
     choices: list[int | str] = (
-        list(scored.class_names) if isinstance(label, str) else scored.classes.tolist()
+        list(result.class_names) if isinstance(label, str) else result.labels.tolist()
     )
     if label not in choices:
         raise InputError(f"There is no class {label!r}. The classes begin {choices[:8]}.")
     return choices.index(label)
 
 
-def class_of_rows(scored: Scored) -> np.ndarray:
-    """Each detection's place among `scored.classes`."""
-    return to_numpy(scored.ranking.class_of_row)
+def class_of_rows(result: Evaluation) -> np.ndarray:
+    """Each detection's place among `result.labels`."""
+    return to_numpy(result.ranking.class_of_row)
 
 
 def curves_of(

@@ -9,7 +9,7 @@ import numpy as np
 from torchmap.errors import InputError
 from torchmap.options import parse_options
 from torchmap.protocols import Protocol, ProtocolName
-from torchmap.results.evaluation import Evaluation, scored_of
+from torchmap.results.evaluation import Evaluation
 from torchmap.results.summary import describe_ious
 from torchmap.results.tables import Table
 
@@ -32,25 +32,24 @@ def reconcile(result: Evaluation, protocol: ProtocolName | Protocol) -> Table:
     The first row is the result's own mAP, and the last has the other protocol's. The changes add up
     to the difference. Rules interact, so another order would share it out a little differently.
     """
-    scored = scored_of(result)
-    options = scored.options
-    goal = parse_options(protocol=protocol, iou_type=scored.view.iou_type).rules  # type: ignore[arg-type]
-    if not scored.inputs.tables().keys() >= set(goal.class_lists):
+    options = result.options
+    goal = parse_options(protocol=protocol, iou_type=result.view.iou_type).rules  # type: ignore[arg-type]
+    if not result.inputs.tables().keys() >= set(goal.class_lists):
         raise InputError(
             f"{goal.name} rules need each image's lists of classes, which this result did not "
             "keep. Score under those rules, and reconcile in the other direction."
         )
-    if goal.inclusive_pixels and scored.normalized:
+    if goal.inclusive_pixels and result.normalized:
         raise InputError(
             f"{goal.name} rules add a pixel to each side, so they need boxes in pixels."
         )
-    rules = replace(scored.rules, area_ranges=())
-    rows = [(f"{rules.name} rules", "", "", scored.scalars()["map"])]
+    rules = replace(result.rules, area_ranges=())
+    rows = [(f"{rules.name} rules", "", "", result.scalars()["map"])]
     for rule, fields in _RULES.items():
         changes = {field: getattr(goal, field) for field in fields}
         if any(getattr(rules, field) != value for field, value in changes.items()):
             before, rules = _describe(rule, rules), replace(rules, **changes)
-            step = replace(scored, options=replace(options, rules=rules), outcomes={})
+            step = result.matched_again(replace(options, rules=rules))
             rows.append((rule, before, _describe(rule, rules), step.scalars()["map"]))
     rule_names, was, now, values = map(list, zip(*rows))
     change = np.diff(values, prepend=np.nan)

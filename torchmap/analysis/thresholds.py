@@ -10,7 +10,7 @@ import numpy as np
 from torchmap.analysis.operating import curve_of
 from torchmap.analysis.positives import positives_at, ratio
 from torchmap.errors import InputError, fractions, numbers
-from torchmap.results.evaluation import Evaluation, scored_of
+from torchmap.results.evaluation import Evaluation
 from torchmap.results.tables import Table
 
 
@@ -40,10 +40,10 @@ def confidence_for(
     costs = numbers("The costs", [1 if c is None else c for c in (miss_cost, false_alarm_cost)])
     if min(costs) < 0:
         raise InputError(f"Costs cannot be negative; got {list(costs)}.")
-    scored = scored_of(result).by_class
-    positives, rows = positives_at(scored, iou), []
-    for index, targets in enumerate(scored.target_counts.tolist()):
-        curve = curve_of(scored, positives, index)
+    result = result.by_class
+    positives, rows = positives_at(result, iou), []
+    for index, targets in enumerate(result.target_counts.tolist()):
+        curve = curve_of(result, positives, index)
         nothing = math.inf if has_costs else math.nan, math.nan, 0.0 if targets else math.nan
         if has_costs:
             gain = costs[0] * curve["tp"] - costs[1] * curve["fp"]
@@ -55,7 +55,7 @@ def confidence_for(
         keys = "confidence", "precision", "recall"
         rows.append(nothing if best is None else [curve[key][best] for key in keys])
     columns = np.array(rows, np.float64).reshape(-1, 3).T
-    table = Table(label=scored.classes, name=scored.class_names)
+    table = Table(label=result.labels, name=result.class_names)
     return Table(table | dict(zip(("confidence", "precision", "recall"), columns)))
 
 
@@ -77,7 +77,7 @@ class Calibration:
 
 def calibration(result: Evaluation, bins: int = 10, iou: float | None = None) -> Calibration:
     """Compare confidence with precision, in equal bins from 0 to 1."""
-    positives = positives_at(scored_of(result), iou)
+    positives = positives_at(result, iou)
     scores = positives.scores
     if not 1 <= bins <= 10_000:
         raise InputError(f"bins must be from 1 to 10,000; got {bins}.")

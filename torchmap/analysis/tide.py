@@ -13,7 +13,7 @@ from torchmap.analysis.positives import chosen_iou, class_of_rows, curves_of
 from torchmap.arrays.backend import CPU, argsort, in_parallel, offsets, take, to_numpy
 from torchmap.arrays.primitives import descending, flag, is_first, keep
 from torchmap.errors import InputError
-from torchmap.results.evaluation import Evaluation, scored_of
+from torchmap.results.evaluation import Evaluation
 from torchmap.results.tables import Table
 
 
@@ -57,20 +57,20 @@ def error_breakdown(
     The last two rows fix all false positives, and all false negatives. `background_iou` is 0.1
     by default, or `iou` if that is lower.
     """
-    scored = scored_of(result).by_class
-    threshold = chosen_iou(scored, iou)
+    result = result.by_class
+    threshold = chosen_iou(result, iou)
     background_iou = min(0.1, threshold) if background_iou is None else background_iou
     if not 0 <= background_iou <= threshold:
         raise InputError(
             f"background_iou must be from 0 to the IoU of {threshold}; got {background_iou}."
         )
-    blocks = for_each_block(scored, threshold, lambda p: _diagnose(p, threshold, background_iou))
+    blocks = for_each_block(result, threshold, lambda p: _diagnose(p, threshold, background_iou))
     diagnosis = _Diagnosis(*map(np.concatenate, zip(*blocks)))
-    false, ranking, rules = diagnosis.kind > 0, scored.ranking, scored.rules
+    false, ranking, rules = diagnosis.kind > 0, result.ranking, result.rules
     order, starts = to_numpy(ranking.order), to_numpy(ranking.starts)
     no_detection, no_target = np.zeros_like(false), np.zeros_like(diagnosis.missed)
     has_detections = (
-        np.bincount(keep(class_of_rows(scored), diagnosis.true | false), minlength=len(starts) - 1)
+        np.bincount(keep(class_of_rows(result), diagnosis.true | false), minlength=len(starts) - 1)
         > 0
     )
 
@@ -78,14 +78,14 @@ def error_breakdown(
         mended = fix.detections & diagnosis.mendable & fix.mends
         ranked, first = order, starts
         if fix.mends and (diagnosis.kind[mended] == Kind.CLASS).any():  # they change class
-            classes = np.where(mended, diagnosis.true_class, class_of_rows(scored))
+            classes = np.where(mended, diagnosis.true_class, class_of_rows(result))
             ranked = argsort(classes, descending(to_numpy(ranking.outcomes.detections.scores)))
             first = offsets(np.bincount(classes, minlength=len(has_detections)))
         removed = np.bincount(
             keep(to_numpy(ranking.target_class), fix.targets), minlength=len(has_detections)
         )
         flags = take(diagnosis.true | mended, ranked), take(false & ~fix.detections, ranked)
-        curves = curves_of(*flags, first, scored.target_counts - removed)
+        curves = curves_of(*flags, first, result.target_counts - removed)
         ap = curves.average_precision(rules.interpolation, rules.recall_thresholds).ravel()
         # As in tidecv, a class that has lost all its targets stays, at 0, if it has detections.
         ap[np.isnan(ap) & (removed > 0) & has_detections] = 0

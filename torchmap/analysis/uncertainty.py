@@ -16,11 +16,11 @@ import numpy as np
 
 from torchmap.arrays.backend import beside, in_parallel, offsets, take, to_numpy
 from torchmap.arrays.primitives import lengths
-from torchmap.engine.tracing import Copies
+from torchmap.engine.accumulate import Copies
+from torchmap.engine.averages import average
 from torchmap.errors import InputError, one_of
 from torchmap.results import summary
-from torchmap.results.evaluation import Evaluation, scored_of
-from torchmap.results.scored import Scored
+from torchmap.results.evaluation import Evaluation
 from torchmap.results.tables import Table
 from torchmap.structures import ImageId
 
@@ -29,18 +29,17 @@ _DRAWN_AT_ONCE = 32
 
 def resampled(result: Evaluation, copies: Sequence[int] | np.ndarray) -> dict[str, float]:
     """The summary if each image counted `copies[i]` times, without matching again."""
-    scored = scored_of(result)
     times = np.asarray(copies)
     if (
-        times.shape != (len(scored.image_ids),)
+        times.shape != (len(result.image_ids),)
         or times.dtype.kind not in "iub"
         or (times < 0).any()
     ):
         raise InputError(
-            f"copies needs a whole number from 0 up for each of {len(scored.image_ids)} images."
+            f"copies needs a whole number from 0 up for each of {len(result.image_ids)} images."
         )
-    keys = list(scored.scalars())
-    return dict(zip(keys, _scorer(scored, keys)(times)))
+    keys = list(result.scalars())
+    return dict(zip(keys, _scorer(result, keys)(times)))
 
 
 def bootstrap(
@@ -61,10 +60,9 @@ def bootstrap(
         level: How often such an interval should hold the mean.
         metrics: Keys of `scalars()`; by default all. Leaving out the sizes saves half the time.
     """
-    scored = scored_of(result)
-    keys, images = _keys(scored, metrics), len(scored.image_ids)
-    draws = _draw(_scorer(scored, keys), images, samples, level, seed, scored)
-    values = _values(scored, keys)
+    keys, images = _keys(result, metrics), len(result.image_ids)
+    draws = _draw(_scorer(result, keys), images, samples, level, seed, result)
+    values = _values(result, keys)
     low, high = interval(values, draws, images, level).clip(0, 1)
     return Table(metric=keys, value=values, low=low, high=high)
 
@@ -85,7 +83,7 @@ def compare(
     samples in which `b` is ahead. With `by_class`, there is a row for each class's AP. The other
     arguments are those of `bootstrap`.
     """
-    sides = [scored_of(side).by_class if by_class else scored_of(side) for side in (a, b)]
+    sides = [side.by_class if by_class else side for side in (a, b)]
     if sides[0].rules != sides[1].rules or sides[0].view != sides[1].view:
         raise InputError(
             "The two evaluations follow different rules. Score both with the same options."
@@ -114,18 +112,18 @@ def compare(
     )
 
 
-def class_aps(scored: Scored, copies: Copies) -> np.ndarray:
-    return summary.averages(scored.ranking, scored.rules, 1, copies).precision[:, 0].mean(0)
+def class_aps(result: Evaluation, copies: Copies) -> np.ndarray:
+    return average(result.ranking, result.rules, 1, copies).precision[:, 0].mean(0)
 
 
-def _keys(scored: Scored, metrics: Sequence[str] | None) -> list[str]:
-    known = [figure.key for figure in summary.figures(scored.rules, scored.view.iou_type)]
+def _keys(result: Evaluation, metrics: Sequence[str] | None) -> list[str]:
+    known = [figure.key for figure in summary.figures(result.rules, result.view.iou_type)]
     metrics = [metrics] if isinstance(metrics, str) else metrics
     return known if metrics is None else [one_of("metrics", key, known) for key in metrics]
 
 
-def _values(scored: Scored, keys: list[str]) -> np.ndarray:
-    scalars = scored.scalars()
+def _values(result: Evaluation, keys: list[str]) -> np.ndarray:
+    scalars = result.scalars()
     return _undefined_as_nan([scalars[key] for key in keys])
 
 
@@ -134,12 +132,12 @@ def _undefined_as_nan(values: Sequence[float] | Sequence[list[float]]) -> np.nda
     return np.where(array == summary.UNDEFINED, np.nan, array)
 
 
-def _scorer(scored: Scored, keys: list[str] | None) -> Callable[[np.ndarray], list[float]]:
+def _scorer(result: Evaluation, keys: list[str] | None) -> Callable[[np.ndarray], list[float]]:
     """A function from each image's number of copies to the value of each key, or else to the
     AP of each class that has targets."""
-    ranking, rules = scored.ranking, scored.rules
-    figures = [f for f in summary.figures(rules, scored.view.iou_type) if f.key in (keys or ())]
-    ranges = min(scored.known_ranges, 1 + max((f.size_range for f in figures), default=0))
+    ranking, rules = result.ranking, result.rules
+    figures = [f for f in summary.figures(rules, result.view.iou_type) if f.key in (keys or ())]
+    ranges = min(result.known_ranges, 1 + max((f.size_range for f in figures), default=0))
     image = take(ranking.outcomes.detections.image_of_row(), ranking.order)
     target_image = ranking.outcomes.targets.image_of_row()
 
@@ -147,8 +145,8 @@ def _scorer(scored: Scored, keys: list[str] | None) -> Callable[[np.ndarray], li
         times = beside(image, copies.astype(np.int32))
         weights = Copies(take(times, image), take(times, target_image))
         if keys is None:
-            return class_aps(scored, weights)[scored.target_counts > 0].tolist()
-        scalars = scored.summarize(summary.averages(ranking, rules, ranges, weights))
+            return class_aps(result, weights)[result.target_counts > 0].tolist()
+        scalars = result.summarize(average(ranking, rules, ranges, weights))
         return [scalars[key] for key in keys]
 
     return score
@@ -160,13 +158,13 @@ def _draw(
     samples: int,
     level: float,
     seed: int,
-    scored: Scored,
+    result: Evaluation,
 ) -> np.ndarray:
     if samples < 2 or not 0 < level < 1:
         raise InputError(
             f"The bootstrap needs samples >= 2 and 0 < level < 1; got {samples} and {level}."
         )
-    device, rows = scored.ranking.outcomes.device, len(scored.ranking.order)
+    device, rows = result.ranking.outcomes.device, len(result.ranking.order)
     groups = (in_parallel(score, group, device, rows) for group in _samples(images, samples, seed))
     return _undefined_as_nan([values for group in groups for values in group])
 
@@ -187,11 +185,11 @@ def interval(values: np.ndarray, draws: np.ndarray, images: int, level: float) -
     return np.stack([values - margin, values + margin])
 
 
-def _check_same_targets(a: Scored, b: Scored) -> None:
-    def targets_by_image(scored: Scored) -> dict[ImageId, tuple[int, int]]:
-        targets = scored.ranking.outcomes.targets
+def _check_same_targets(a: Evaluation, b: Evaluation) -> None:
+    def targets_by_image(result: Evaluation) -> dict[ImageId, tuple[int, int]]:
+        targets = result.ranking.outcomes.targets
         label_sums = lengths(offsets(to_numpy(targets.labels))[targets.starts()])
-        facts = zip(scored.image_ids, targets.counts.tolist(), label_sums.tolist())
+        facts = zip(result.image_ids, targets.counts.tolist(), label_sums.tolist())
         return {image_id: (count, labels) for image_id, count, labels in facts if count}
 
     if differing := targets_by_image(a).items() ^ targets_by_image(b).items():

@@ -120,11 +120,12 @@ def parser() -> argparse.ArgumentParser:
         type=_count,
         help="the detections' id for the model's first class",
     )
+    add("--image-ids", choices=["ids", "names"], help="what the detections' image ids are")
     add("--boxes", choices=["upright", "rotated"], help="default: rotated if both sides are")
 
     rules = result.add_argument_group("rules")
     add = rules.add_mutually_exclusive_group().add_argument
-    add("--protocol", choices=PROTOCOLS, default="coco", help="the defaults for all other rules")
+    add("--protocol", choices=PROTOCOLS, help="the defaults for all other rules")
     add(
         "--coco",
         dest="protocol",
@@ -143,7 +144,7 @@ def parser() -> argparse.ArgumentParser:
     add("--interpolation", choices=get_args(Interpolation), help="the same, by name")
     add = rules.add_argument
     add("-i", "--iou", type=_fraction, nargs="+", action="extend", help="IoU thresholds")
-    add("--iou-type", choices=IOU_TYPES, default="bbox", help="what to score (default: bbox)")
+    add("--iou-type", choices=IOU_TYPES, help="what to score (default: bbox)")
     add("--matching", choices=get_args(Matching), help="how detections choose their targets")
     add("--max-det", metavar="N", type=_count, nargs="+", help="caps on detections; 0 for none")
     add("--nms", metavar="IOU", type=_fraction, help="apply NMS within each image and class first")

@@ -17,14 +17,15 @@ from torchmap import analysis
 from torchmap.arrays.backend import device_named, to_engine
 from torchmap.cli.progress import shown_progress
 from torchmap.errors import InputError
-from torchmap.functional import evaluate, load
-from torchmap.io import read_detections, read_ground_truth
+from torchmap.functional import evaluate
+from torchmap.io import Annotations, read_detections, read_ground_truth
 from torchmap.io.formats import FORMATS
 from torchmap.options import parse_options
-from torchmap.results.evaluation import Evaluation, scored_of
-from torchmap.results.outputs import check_outputs, is_same_file, write_whole
+from torchmap.results.evaluation import Evaluation
 from torchmap.results.summary import describe_ious
 from torchmap.results.tables import Table, printable
+from torchmap.results.writing import check_outputs, is_same_file, write_whole
+from torchmap.stored.run import load
 
 _COMPARISON_SAMPLES = 200
 _HEADINGS = {"name": "class", "iou": "IoU", "ap": "AP", "ap_50": "AP50", "ap_75": "AP75"}
@@ -39,23 +40,23 @@ def run(args: Namespace) -> None:
     for output in outputs:
         _refuse_input(output, args)
     results = _evaluate(args)
-    result, scored = results[0], scored_of(results[0])
+    result = results[0]
     points = analysis.operating_point(result, args.confidence)
     classes = Table(result.per_class() | points.per_class)
     classes = classes.where((classes["targets"] > 0) | (classes["fp"] > 0))
     document: dict[str, Any] = result.scalars() | {
-        "rules": scored.describe_rules(),
+        "rules": result.describe_rules(),
         "confidence": args.confidence,
         "per_class": classes.records(),
     }
-    sections = [(f"{scored.describe_rules()}\n{scored.describe_data()}", scored.summary_table())]
+    sections = [(f"{result.describe_rules()}\n{result.describe_data()}", result.summary_table())]
     if len(results) == 2:
         samples = args.bootstrap or _COMPARISON_SAMPLES
         comparison = analysis.compare(result, results[1], samples=samples, seed=args.seed)
         document["comparison"] = comparison.records()
         legend = "\n".join(f"{key}: {printable(path)}" for key, path in zip("ab", args.det))
         title = f"b - a, with 95% intervals from {samples:,} paired bootstrap samples of the images"
-        sections = [(f"{scored.describe_rules()}\n{legend}\n{title}", comparison)]
+        sections = [(f"{result.describe_rules()}\n{legend}\n{title}", comparison)]
         by_class = analysis.compare(result, results[1], samples, seed=args.seed, by_class=True)
         document["comparison_by_class"] = by_class.records()
         sections.append(("The same for each class's AP", by_class))
@@ -133,7 +134,7 @@ def _evaluate(args: Namespace) -> list[Evaluation]:
         results = []
         targets = (
             None
-            if all(map(is_saved, args.det))
+            if args.gt is None
             else read_ground_truth(
                 args.gt,
                 args.gt_format,
@@ -144,8 +145,8 @@ def _evaluate(args: Namespace) -> list[Evaluation]:
             )
         )
         for path in args.det:
-            if targets is None or is_saved(path):
-                results.append(_saved(path, options))
+            if is_saved(path):
+                results.append(_saved(path, targets, device, options))
                 continue
             detections = read_detections(
                 path,
@@ -153,11 +154,13 @@ def _evaluate(args: Namespace) -> list[Evaluation]:
                 names=args.names,
                 scale=args.det_scale or args.scale,
                 first_id=args.first_id,
+                image_ids=args.image_ids,
                 **shared,
             )
             if (
                 args.box_format not in (None, "xywh")
                 and detections.has_own_ids
+                and targets
                 and targets.has_own_ids
             ):
                 raise InputError(
@@ -172,22 +175,20 @@ def is_saved(path: str) -> bool:
     return path.lower().endswith(".npz")
 
 
-def _saved(path: str, options: dict[str, Any]) -> Evaluation:
-    """A saved run keeps its rules, so flags that ask for others would be ignored."""
-    result = load(path)
-    own, asked = scored_of(result).options, parse_options(**options)
-    is_default = asked == parse_options()
-    if not is_default and (asked.rules, asked.iou_types, asked.nms_iou_threshold) != (
-        own.rules,
-        own.iou_types,
-        own.nms_iou_threshold,
-    ):
+def _saved(
+    path: str, targets: Annotations | None, device: str, options: dict[str, Any]
+) -> Evaluation:
+    """Alone, a saved run keeps its rules, so flags that ask for others would be ignored."""
+    result, asked = load(path), {k: v for k, v in options.items() if v is not None}
+    result = replace(result, about={"run": Path(path).name, **result.about})
+    if targets is not None:
+        return evaluate(result, targets, device=device, **asked)
+    if result.options.changed(**asked) != result.options:
         raise InputError(
-            f"{path} was saved under other rules than the flags ask for. Leave them out."
+            f"{path} was saved under other rules than the flags ask for. Leave them out, or give "
+            "the ground truth with -g to score it again."
         )
-    return Evaluation(
-        replace(scored_of(result), about={"run": Path(path).name, **scored_of(result).about})
-    )
+    return result
 
 
 def _device(name: str) -> str:
@@ -202,7 +203,7 @@ def _device(name: str) -> str:
 
 
 def _class_columns(classes: Table, result: Evaluation) -> Table:
-    rules = scored_of(result).rules
+    rules = result.rules
     several = len(rules.iou_thresholds) > 1 and rules.threshold_index(0.5) is not None
     keys = ["name", "targets", "ap", *["ap_50"] * several, "tp", "fp", "fn", "precision", "recall"]
     return Table({key: classes[key] for key in keys})

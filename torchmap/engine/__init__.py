@@ -1,4 +1,4 @@
 """The one engine, for every device, protocol and kind of shape.
 
-Batch -> selection -> pairs -> matching -> Outcomes -> ranking -> curves
+Batch -> selection -> pairs -> matching -> Outcomes -> ranking -> curves -> averages
 """

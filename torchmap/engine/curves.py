@@ -1,4 +1,4 @@
-"""Read AP, recall and pycocotools' arrays from traced precision-recall curves."""
+"""Read AP, recall and pycocotools' arrays from accumulated precision-recall curves."""
 
 from __future__ import annotations
 

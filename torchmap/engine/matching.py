@@ -15,23 +15,21 @@ from torchmap.arrays.backend import (
     Array,
     beside,
     cast,
-    concat,
     in_parallel,
     namespace,
     nonzero,
     offsets,
     search,
-    sort,
     stack,
     take,
     to_numpy,
 )
-from torchmap.arrays.primitives import flag, indices, is_first, sum_by
+from torchmap.arrays.primitives import flag, indices, sum_by
 from torchmap.engine.greedy import Offers, assign
 from torchmap.engine.lanes import lanes_of
 from torchmap.engine.pairs import MAX_EDGES, Edges, TooManyEdges, find_edges
 from torchmap.engine.roles import Roles, View, assign_roles, within_cap
-from torchmap.engine.rules import MATCHING_RULES
+from torchmap.engine.rules import MATCHING_RULES, offered
 from torchmap.engine.selection import image_blocks
 from torchmap.errors import LimitError
 from torchmap.options import Options
@@ -97,16 +95,10 @@ def in_blocks(batch: Batch, work: Callable[[Batch, slice], _Result]) -> list[_Re
 def match(roles: Roles, rules: Protocol) -> Matches:
     lanes, rule = lanes_of(rules), MATCHING_RULES[rules.matching]
     edges = find_edges(roles.detections, roles.targets, roles.crowd, lanes.floor)
-    edges, absorbing = rule.offer(edges, roles), None
-    if rules.crowd_is_target:
-        edges, absorbing = _found_then_absorbing(edges, roles)
+    edges, absorbing = offered(edges, roles, rules)
     detection = take(roles.detections.rows, edges.detection)
     target = take(roles.targets.rows, edges.target)
-    required = take(lanes.of_ranges(roles.target_counted), target)
-    if absorbing is None:
-        absorbing = take(roles.reusable, target)
-    else:
-        required *= ~absorbing
+    required = take(lanes.of_ranges(roles.target_counted), target) * ~absorbing
     cell = take(roles.detections.cell, edges.detection)
     # A reusable target can match many detections, so each of its edges gets its own copy of it.
     copy = indices(target) + len(roles.reusable)
@@ -125,16 +117,6 @@ def match(roles: Roles, rules: Protocol) -> Matches:
     caps = [None] if rule.by_score else rules.caps
     matchings = [[won(word, cap) for word in range(lanes.words)] for cap in caps]
     return Matches(Edges(detection, target, edges.overlap), matchings, required)
-
-
-def _found_then_absorbing(edges: Edges, roles: Roles) -> tuple[Edges, Array]:
-    """Offer each edge to a reusable target twice: to find it, and then to be absorbed by it.
-
-    Returns the edges, and whether each is of the second kind.
-    """
-    reusable = take(roles.reusable, take(roles.targets.rows, edges.target))
-    rows = sort(concat([indices(reusable), nonzero(reusable)]))
-    return edges.take(rows), ~is_first(rows)
 
 
 def compact(batch: Batch, view: View, roles: Roles, matches: Matches, rules: Protocol) -> Outcomes:

@@ -31,7 +31,7 @@ class Edges(NamedTuple):
         return Edges(*(take(column, rows) for column in self))
 
 
-class Side(NamedTuple):
+class Searched(NamedTuple):
     """The `rows` of `shapes` that take part in a search, and the cell of each."""
 
     shapes: Shapes
@@ -76,7 +76,7 @@ def _key(cell: Array, column: Array) -> Array:
     return (cell << _X_BITS) + column
 
 
-def find_edges(detections: Side, targets: Side, crowd: Array | None, floor: float) -> Edges:
+def find_edges(detections: Searched, targets: Searched, crowd: Array | None, floor: float) -> Edges:
     """The pairs within a cell that overlap by `floor` or more, in ascending order of target.
 
     The edges number their ends by place in `rows`. `detections.cell` must be ascending, and
@@ -94,7 +94,9 @@ def find_edges(detections: Side, targets: Side, crowd: Array | None, floor: floa
     return blocks[0] if len(blocks) == 1 else Edges(*map(concat, zip(*blocks)))
 
 
-def _candidates(detections: Side, targets: Side, floor: float) -> Iterator[tuple[Array, Array]]:
+def _candidates(
+    detections: Searched, targets: Searched, floor: float
+) -> Iterator[tuple[Array, Array]]:
     ours, theirs = detections.shapes, targets.shapes
     first, stop = locate(detections.cell, targets.cell, targets.cell)
     counts = stop - first

@@ -21,8 +21,8 @@ from torchmap.arrays.backend import (
 )
 from torchmap.arrays.primitives import descending, indices, is_among, keep, unsort
 from torchmap.engine.cells import number_cells
-from torchmap.engine.pairs import Side
-from torchmap.geometry import KINDS, shapes_of
+from torchmap.engine.pairs import Searched
+from torchmap.geometry import shapes_of
 from torchmap.geometry.shapes import Shapes
 from torchmap.options import Options
 from torchmap.protocols import Protocol
@@ -45,8 +45,8 @@ class View(NamedTuple):
 class Roles:
     """The two sides of the search for pairs, and columns for the D detections and G targets."""
 
-    detections: Side  # those that may match, cell by cell from the highest score down
-    targets: Side
+    detections: Searched  # those that may match, cell by cell from the highest score down
+    targets: Searched
     rank: Array  # (D,) its place by score among the detections that share its cap
     counted: Array  # (D,) a bit for each size range in which it is a false positive unless matched
     target_counted: Array  # (G,) a bit for each size range in which it has to be found
@@ -59,9 +59,7 @@ def assign_roles(batch: Batch, view: View, options: Options) -> Roles:
     rules, detections, targets = options.rules, batch.detections, batch.targets
     shapes = shapes_of(detections, batch, view.iou_type, options)
     target_shapes = shapes_of(targets, batch, view.iou_type, options)
-    states_area = KINDS[view.iou_type].detections_state_area
-    area = stated_area(detections, shapes) if states_area else shapes.area
-    target_area = stated_area(targets, target_shapes)
+    area, target_area = stated_area(detections, shapes), stated_area(targets, target_shapes)
 
     # Detections take their turns cell by cell, from the highest score down.
     image = detections.image_of_row()
@@ -95,8 +93,8 @@ def assign_roles(batch: Batch, view: View, options: Options) -> Roles:
         turns = nonzero(take(may_match, order))
         order, cell = take(order, turns), take(cell, turns)
     return Roles(
-        detections=Side(shapes, order, cell),
-        targets=Side(target_shapes, target_rows, target_cell),
+        detections=Searched(shapes, order, cell),
+        targets=Searched(target_shapes, target_rows, target_cell),
         rank=rank,
         counted=_size_bits(area, shapes.malformed, rules) * may_be_false,
         target_counted=_size_bits(target_area, target_shapes.malformed, rules) * required,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchmap.arrays.backend import Array, cast, stack
+from torchmap.arrays.backend import Array, cast, columns_of, stack
 from torchmap.geometry import rotated, upright
 from torchmap.geometry.shapes import BoundedShapes, Kind
 from torchmap.options import BOX_WIDTHS, Options
@@ -43,10 +43,14 @@ def _shapes(objects: Objects, batch: Batch, options: Options) -> BoundedShapes:
     return upright.Boxes(objects.boxes, options.box_format, inclusive, exact_corners=inclusive)
 
 
+def upright_bounds(boxes: Array, box_format: str) -> Array:
+    """The float64 xyxy bounds of boxes in any format."""
+    return columns_of(box_shapes(boxes, box_format).bounds, "float64")
+
+
 KIND = Kind(
     "boxes",
     _shapes,
     malformed_target="A target box must be finite, with no negative side. The likely cause is a "
     "wrong box_format, which is {box_format!r}.",
-    detections_state_area=False,
 )

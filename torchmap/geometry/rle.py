@@ -59,6 +59,20 @@ class Runs(NamedTuple):
         first, last = self.spans()
         return first * 31 + last
 
+    def boxes(self, heights: np.ndarray) -> np.ndarray:
+        """Each mask's bounds as x, y, width and height, which are 0 if it is empty."""
+        mask = np.arange(len(heights)).repeat(lengths(self.starts))
+        start, stop = (self.edges[1:].reshape(-1, 2) - self.origins[mask, None]).T
+        mask, start, stop = (column[stop > start] for column in (mask, start, stop))
+        (left, top), (right, bottom) = (np.divmod(p, heights[mask]) for p in (start, stop - 1))
+        wraps = right > left  # such a run touches the bottom of one column and the top of the next
+        low, high = np.full((len(heights), 2), 1 << PIXEL_BITS), np.zeros((len(heights), 2), int)
+        np.minimum.at(low, mask, np.stack([left, top * ~wraps], 1))
+        np.maximum.at(
+            high, mask, np.stack([right + 1, np.where(wraps, heights[mask], bottom + 1)], 1)
+        )
+        return np.hstack([np.minimum(low, high), (high - low).clip(0)])
+
     def drawn(self, height: int, width: int, masks: slice = slice(0, -1)) -> np.ndarray:
         """`(masks, height, width)` booleans."""
         edges = self.edges[2 * self.starts[masks.start] : 2 * self.starts[masks.stop] + 1]

@@ -29,9 +29,9 @@ class Scale:
     @classmethod
     @quietly
     def of(cls, coordinates: Array, positions: Array | None = None) -> Scale:
-        """With `positions`, a row that is large but lies near the origin could be either too."""
+        """With `positions`, a large row could be either too, unless it lies where pixels do."""
         large = in_pixels(coordinates)
-        pixels = large if positions is None else in_pixels(positions)
+        pixels = large if positions is None else in_pixels(positions) & ~in_pixels(-positions)
         either = ((coordinates == 0) | (coordinates == 1)).all(1) | (large & ~pixels)
         fractions = ~(large | either) & namespace(coordinates).isfinite(coordinates).all(1)
         return cls(*fetch([rows.sum() for rows in (pixels, fractions, either)]))

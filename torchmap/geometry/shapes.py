@@ -19,7 +19,6 @@ class Kind(NamedTuple):
         shapes: Builds the shapes of the detections, or of the targets, of a batch.
         malformed_target: What to tell the user about one, if a target can be malformed.
         overlap: What its overlap is called.
-        detections_state_area: Whether a detection's `area`, if given, decides its size range.
         recall_at_thresholds: Whether the summary gives recall at single thresholds, like AP.
     """
 
@@ -27,7 +26,6 @@ class Kind(NamedTuple):
     shapes: Callable[[Objects, Batch, Options], Shapes]
     malformed_target: str | None = None
     overlap: str = "IoU"
-    detections_state_area: bool = True
     recall_at_thresholds: bool = False
 
 

@@ -14,7 +14,6 @@ from torch import Tensor
 from torchmap.errors import InputError, Warner
 from torchmap.geometry import scored_fields
 from torchmap.geometry.boxes import convert_boxes
-from torchmap.inputs.bands import with_bands
 from torchmap.inputs.fields import (
     Fields,
     Images,
@@ -24,7 +23,7 @@ from torchmap.inputs.fields import (
     fields_of,
 )
 from torchmap.inputs.mask_fields import read_masks
-from torchmap.inputs.masks import reduce_masks
+from torchmap.inputs.sides import Side, paired
 from torchmap.options import BOX_WIDTHS, Options
 from torchmap.protocols import FLAGS
 from torchmap.structures import CLASS_LISTS, Batch, ClassList, Detections, ImageId, Targets
@@ -38,48 +37,52 @@ def read_batch(
     preds: Images, target: Images, options: Options, warn_once: Warner
 ) -> tuple[Batch, Ids]:
     """A copy of one batch in flat columns on the predictions' device, and its image ids."""
-    scored = scored_fields(options)
-    if "masks" in scored:
-        preds, target = split_images(preds, "preds"), split_images(target, "target")
-    detections = fields_of(preds, "preds")
+    detections = read_fields(preds, "preds", options)
     made_up = detections.labels.is_cpu and not any(detections.counts)  # such as by `torch.empty(0)`
-    targets = fields_of(target, "target", None if made_up else detections.device)
+    targets = read_fields(target, "target", options, None if made_up else detections.device)
     if len(detections.counts) != len(targets.counts):
         raise InputError(
             f"preds has {len(detections.counts)} images and target has {len(targets.counts)}. "
             "Pass an entry with empty tensors for an image without objects."
         )
     if detections.device != targets.device:
-        detections = fields_of(preds, "preds", targets.device)
-
-    batch = batch_of(detections, targets, options)
+        detections = read_fields(preds, "preds", options, targets.device)
+    batch = batch_of(detections_in(detections, options), targets_in(targets, options), options)
     if targets.rounded:
         warn_once("precision", describe_rounded(targets.rounded))
-    if "masks" in scored:
-        masks = read_masks(detections), read_masks(targets)
-        batch = with_bands(reduce_masks(batch.for_engine(), *masks), *masks, options).as_tensors()
     return batch, _image_ids(targets if "image_id" in targets.keys else detections)
 
 
-def batch_of(detections: Fields, targets: Fields, options: Options) -> Batch:
-    """All columns but those of masks."""
+def read_fields(
+    images: Images, side: str, options: Options, device: torch.device | None = None
+) -> Fields:
+    by_image = "masks" in scored_fields(options)
+    return fields_of(split_images(images, side) if by_image else images, side, device)
+
+
+def batch_of(detections: Side, targets: Side, options: Options) -> Batch:
+    batch = paired(detections, targets, options)
+    return batch if batch.mask_overlaps is None else batch.as_tensors()
+
+
+def detections_in(fields: Fields, options: Options) -> Side:
+    scored, counts = scored_fields(options), np.array(fields.counts, np.int64)
+    scores = fields.column("scores", as_real)
+    objects = Detections(counts, fields.labels, scores=scores, **_shapes(fields, scored, options))
+    return Side(objects, {}, read_masks(fields) if "masks" in scored else None)
+
+
+def targets_in(fields: Fields, options: Options) -> Side:
     scored = scored_fields(options)
-    return Batch(
-        Detections(
-            np.array(detections.counts, np.int64),
-            detections.labels,
-            scores=detections.column("scores", as_real),
-            **_shapes(detections, scored, options),
-        ),
-        Targets(
-            np.array(targets.counts, np.int64),
-            targets.labels,
-            area=targets.optional("area", as_real),
-            **{flag: _flag(targets, flag, options) for flag in FLAGS if flag in targets.keys},
-            **_shapes(targets, scored, options),
-        ),
-        **{name: _class_list(targets, name) for name in options.rules.class_lists},  # type: ignore[arg-type]
+    objects = Targets(
+        np.array(fields.counts, np.int64),
+        fields.labels,
+        **_shapes(fields, scored, options),
+        area=fields.optional("area", as_real),
+        **{flag: _flag(fields, flag, options) for flag in FLAGS if flag in fields.keys},
     )
+    lists = {name: _class_list(fields, name) for name in options.rules.class_lists}
+    return Side(objects, lists, read_masks(fields) if "masks" in scored else None)
 
 
 def split_images(images: Images, side: str) -> Sequence[Mapping[str, Any]]:

@@ -46,14 +46,15 @@ def checked(batch: Batch, ids: Sequence[ImageId], options: Options) -> tuple[Bat
     detections, faults = batch.detections, list(_faults(batch, options))
     unranked = namespace(detections.scores).isnan(detections.scores)
     has_nan, *present = fetch([flags.any() for flags in (unranked, *(f.flags for f in faults))])
+    if has_nan:  # the rest of such a row does not matter
+        rest, _ = checked(keep_rows(batch, ~unranked), ids, options)
+        return rest, Tally.of(unranked, detections, ids)
     if True in present:
         raise faults[present.index(True)].error(ids)
     for name in ("detections", "targets"):
         side = getattr(batch, name)
         if (labels := cast(side.labels, "int64")) is not side.labels:
             batch = replace(batch, **{name: replace(side, labels=labels)})
-    if has_nan:
-        return keep_rows(batch, ~unranked), Tally.of(unranked, detections, ids)
     return batch, Tally()
 
 

@@ -52,6 +52,10 @@ class ImageMasks(NamedTuple):
     def pixels(self) -> int:
         return 0 if self.size is None else self.size[0] * self.size[1]
 
+    def only(self, places: np.ndarray) -> ImageMasks:
+        masks = self.masks[places] if self.is_dense else [self.masks[place] for place in places]
+        return self._replace(masks=masks)
+
 
 class _Reduced(NamedTuple):
     """Columns for the detections, the targets and the pairs of some images."""
@@ -153,7 +157,7 @@ def _dense(predicted: ImageMasks, actual: ImageMasks, device: Device) -> _Reduce
     """One image. Every pair is kept, since to find those that overlap would wait."""
     height, width = size = predicted.size or actual.size or (0, 0)
     ours, theirs = (
-        moved(image.masks if image.is_dense else _runs([image]).drawn(*size), device)
+        moved(image.masks if image.is_dense else runs_of([image]).drawn(*size), device)
         for image in (predicted, actual)
     )
     areas, target_areas, shared = count_pixels(ours, theirs)
@@ -168,7 +172,7 @@ def _dense(predicted: ImageMasks, actual: ImageMasks, device: Device) -> _Reduce
 def _encoded(
     batch: Batch, predicted: Sequence[ImageMasks], actual: Sequence[ImageMasks], floor: float | None
 ) -> _Reduced:
-    ours, theirs = _runs(predicted), _runs(actual)
+    ours, theirs = runs_of(predicted), runs_of(actual)
     images = np.arange(len(batch))
     cell, target_cell = images.repeat(batch.detections.counts), images.repeat(batch.targets.counts)
     if floor is not None:
@@ -203,7 +207,7 @@ def _encoded(
     return _Reduced(areas, target_areas, checksums, *ends, shared)
 
 
-def _runs(images: Sequence[ImageMasks]) -> rle.Runs:
+def runs_of(images: Sequence[ImageMasks]) -> rle.Runs:
     encodings: list[Any] = list(chain.from_iterable(image.masks for image in images))
     counts = [len(image.masks) for image in images]
     pixels = np.array([image.pixels for image in images], np.int64).repeat(counts)
@@ -214,7 +218,7 @@ def _runs(images: Sequence[ImageMasks]) -> rle.Runs:
     except rle.BadEncoding:
         if len(images) > 1:
             for image in images:  # to find which
-                _runs([image])
+                runs_of([image])
         raise InputError(
             f"{images[0].name}: the 'counts' of an RLE are damaged, or do not add up to its size "
             f"{images[0].size}. Encode the mask again."
@@ -224,6 +228,6 @@ def _runs(images: Sequence[ImageMasks]) -> rle.Runs:
 def drawn_masks(image: ImageMasks, wanted: Sequence[int]) -> Iterator[np.ndarray]:
     """Some of the encoded masks, one at a time, as `(height, width)` booleans."""
     assert image.size is not None
-    runs = _runs([image._replace(masks=[image.masks[index] for index in wanted])])
+    runs = runs_of([image._replace(masks=[image.masks[index] for index in wanted])])
     for place in range(len(wanted)):
         yield runs.drawn(*image.size, slice(place, place + 1))[0]

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from datetime import datetime
+from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from torchmap import protocols
-from torchmap.arrays.backend import CPU
-from torchmap.errors import InputError, one_of
-from torchmap.io.annotations import Annotations, Category, Image, id_key, some
-from torchmap.io.join import score_files
+from torchmap.align.files import Choice, score_files
+from torchmap.align.truth import GroundTruth
+from torchmap.errors import InputError, one_of, warn
+from torchmap.integrations.coco_results import loaded
+from torchmap.io.annotations import Annotations, id_key, name_of
 from torchmap.io.readers import as_annotations
 from torchmap.options import IOU_TYPES, Arguments, parse_options
 from torchmap.results.arrays import curve_array
 from torchmap.results.evaluation import Evaluation
-from torchmap.results.scored import Scored
 from torchmap.results.summary import UNDEFINED, figures
 
 _HUGE_AREA = 1e10  # pycocotools' stand-in for no upper end
@@ -74,35 +74,37 @@ class COCOeval:
         self.eval: dict[str, Any] = {}
         self.stats: Any = []
         self.evaluation: Evaluation | None = None
-        self._scored: Scored | None = None
-        self._read: tuple[Any, Annotations] | None = None
+        self._file: tuple[Any, Annotations] | None = None
+        self._label_of: dict[Any, int] = {}
         if cocoGt is not None:
-            targets = self._targets()
-            self.params.imgIds = sorted(image.id or 0 for image in targets.images)
-            self.params.catIds = sorted(category.id or 0 for category in targets.categories)
+            truth = self._truth(with_rows=False)
+            self.params.imgIds = sorted(map(name_of, truth.annotations.images))
+            self.params.catIds = sorted(self._label_of)
+            self.params.kpt_oks_sigmas = np.array(truth.annotations.sigmas or protocols.COCO_SIGMAS)
 
     def evaluate(self) -> None:
         """Match the detections of `params.imgIds` and `params.catIds` to their targets."""
         if self.cocoGt is None or self.cocoDt is None:
             raise InputError("Set cocoGt and cocoDt before calling evaluate().")
-        targets, detections = self._targets(), as_annotations(self.cocoDt, scored=True)
-        listed = {id_key(image.id or 0) for image in targets.images}
-        used = (detections.images[i].id or 0 for i in np.unique(detections.image).tolist())
-        if unknown := [image_id for image_id in used if id_key(image_id) not in listed]:
-            raise InputError(f"There are results for images that cocoGt lacks: {some(unknown)}.")
-        options = parse_options(**self._settle_params())
-        self._use(score_files(self._chosen(detections), self._chosen(targets), options, CPU))
+        truth, options = self._truth(), parse_options(**self._settle_params())
+        detections = loaded(self.cocoDt, truth.annotations, options)
+        if not self.params.useCats:  # pycocotools then lists each image's rows category by category
+            detections = self._by_category(detections)
+            truth = GroundTruth(self._by_category(truth.annotations), truth.labels)
+        images = truth.index.by_key(self.params.imgIds)
+        choice = Choice(images[images >= 0], [k for k in self._labels() if k is not None])
+        self.evaluation, self.eval = score_files(detections, truth, options, choice=choice), {}
 
     def accumulate(self, p: Params | None = None) -> None:
         """Fill in `eval`."""
-        if self._scored is None:
+        if self.evaluation is None:
             raise InputError("Call evaluate() before accumulate().")
         if p is not None and p is not self.params:
             raise InputError(
                 "accumulate() takes no other params. Change self.params and evaluate()."
             )
-        scored, params = self._scored, self._paramsEval
-        place = {label: index for index, label in enumerate(scored.classes.tolist())}
+        result, params = self.evaluation, self._paramsEval
+        place = {label: index for index, label in enumerate(result.labels.tolist())}
         classes = [place.get(label, -1) for label in self._labels()] if params.useCats else [0]
         has_all = iter(range(1, len(params.areaRng) + 1))
         ranges = [0 if _is_all(ends) else next(has_all) for ends in params.areaRng]
@@ -116,13 +118,16 @@ class COCOeval:
             absent = np.full((*array.shape[:-3], 1, *array.shape[-2:]), UNDEFINED)
             return np.concatenate([array, absent], -3)[..., classes, :, :]
 
-        precision, scores = (arranged(curve_array(scored, kind)) for kind in (False, True))
+        precision, scores = (
+            arranged(curve_array(result.ranking, result.rules, result.known_ranges, kind))
+            for kind in (False, True)
+        )
         self.eval = {
             "params": self.params,
             "counts": list(precision.shape),
             "date": f"{datetime.now():%Y-%m-%d %H:%M:%S}",
             "precision": precision,
-            "recall": arranged(np.nan_to_num(scored.averages.recall, nan=UNDEFINED).swapaxes(1, 2)),
+            "recall": arranged(np.nan_to_num(result.averages.recall, nan=UNDEFINED).swapaxes(1, 2)),
             "scores": scores,
         }
 
@@ -140,28 +145,46 @@ class COCOeval:
                 cap = usual.caps[-1] if usual.caps[-1] in caps else caps[-1]
             size = usual.range_names[figure.size_range]
             stats.append(self._print(figure.measure, figure.iou, size, cap))
+            is_held = figure.key == "map" and cap < caps[-1]
+            if is_held and (best := self._mean("AP", None, size, caps[-1])) != stats[0]:
+                warn(
+                    f"As in pycocotools, the first number is held to {cap} detections, whatever "
+                    f"maxDets allows. With {caps[-1]} it is {best:.3f}, as in self.evaluation."
+                )
         self.stats = np.array(stats)
 
     def _print(self, measure: str, iou: float | None, size: str, cap: int) -> float:
-        params = self.params
-        values = self.eval["precision" if measure == "AP" else "recall"][
-            ..., params.maxDets.index(cap)
-        ]
-        values = values[..., [i for i, name in enumerate(params.areaRngLbl) if name == size]]
-        ious = f"{params.iouThrs[0]:.2f}:{params.iouThrs[-1]:.2f}"
-        if iou is not None:
-            values, ious = values[np.isclose(params.iouThrs, iou)], f"{iou:.2f}"
-        values = values[values > UNDEFINED]
-        mean = float(values.mean()) if values.size else UNDEFINED
+        thresholds, mean = self.params.iouThrs, self._mean(measure, iou, size, cap)
+        ious = f"{thresholds[0]:.2f}:{thresholds[-1]:.2f}" if iou is None else f"{iou:.2f}"
         title = "Average Precision" if measure == "AP" else "Average Recall"
         where = f"IoU={ious:<9} | area={size:>6} | maxDets={cap:>3}"
         print(f" {title:<18} ({measure}) @[ {where} ] = {mean:.3f}")
         return mean
 
-    def _targets(self) -> Annotations:
-        if self._read is None or self._read[0] is not self.cocoGt:
-            self._read = self.cocoGt, as_annotations(self.cocoGt, scored=False)
-        return self._read[1]
+    def _mean(self, measure: str, iou: float | None, size: str, cap: int) -> float:
+        params = self.params
+        values = self.eval["precision" if measure == "AP" else "recall"]
+        ranges = [place for place, name in enumerate(params.areaRngLbl) if name == size]
+        values = values[..., ranges, params.maxDets.index(cap)]
+        if iou is not None:
+            values = values[np.isclose(params.iouThrs, iou)]
+        values = values[values > UNDEFINED]
+        return float(values.mean()) if values.size else UNDEFINED
+
+    def _truth(self, with_rows: bool = True) -> GroundTruth:
+        """A file is read once. An object is read anew, since it may have been edited."""
+        source = getattr(self.cocoGt, "dataset", self.cocoGt)
+        if isinstance(source, str | PathLike):
+            if self._file is None or self._file[0] is not source:
+                self._file = source, as_annotations(source, scored=False)
+            source = self._file[1]
+        elif isinstance(source, Mapping) and not with_rows:
+            has_lists = source.get("images") and source.get("categories")
+            source = {**source, "annotations": []} if has_lists else source
+        truth = GroundTruth.of(as_annotations(source, scored=False), parse_options())
+        classes = zip(truth.annotations.categories, truth.labels.tolist())
+        self._label_of = {label if c.id is None else id_key(c.id): label for c, label in classes}
+        return truth
 
     def _settle_params(self) -> Arguments:
         """Sort the params, as pycocotools does, and return the options that they amount to."""
@@ -186,34 +209,14 @@ class COCOeval:
             "keypoint_sigmas": params.kpt_oks_sigmas,
         }
 
-    def _use(self, scored: Scored) -> None:
-        self._scored, self.evaluation, self.eval = scored, Evaluation(scored), {}
+    def _labels(self) -> list[Any]:
+        """The engine's label for each of `params.catIds`, or `None`."""
+        return [self._label_of.get(id_key(category_id)) for category_id in self._paramsEval.catIds]
 
-    def _labels(self) -> list[int]:
-        """The engine's label for each of `params.catIds`."""
-        ids = [id_key(category_id) for category_id in self._paramsEval.catIds]
-        if all(isinstance(category_id, int) for category_id in ids):
-            return ids  # type: ignore[return-value]
-        assert self._scored is not None
-        return list(self._scored.listed_classes)
-
-    def _chosen(self, side: Annotations) -> Annotations:
-        """The rows that the params ask for, with lists that only their ids can be joined by."""
-        params, known = self.params, self._targets()
-        sizes = {image.id: image.size for image in known.images}
-        names = {category.id: category.name for category in known.categories}
-        images = [Image(i, size=sizes.get(i)) for i in params.imgIds]
-        categories = [
-            Category(k, None if side is not known else names.get(k)) for k in params.catIds
-        ]
-        image = _places(side.images, params.imgIds)[side.image]
-        category = _places(side.categories, params.catIds)[side.category]
-        rows = np.flatnonzero((image >= 0) & (category >= 0))
-        if not params.useCats:  # pycocotools then lists each image's rows category by category
-            rows = rows[category[rows].argsort(kind="stable")]
-        return replace(
-            side, images=images, categories=categories, image=image, category=category
-        ).only(rows)
+    def _by_category(self, side: Annotations) -> Annotations:
+        turn = {id_key(category_id): n for n, category_id in enumerate(self.params.catIds)}
+        turns = np.array([turn.get(id_key(c.id or 0), 0) for c in side.categories], np.int64)
+        return side.only(turns[side.category].argsort(kind="stable"))
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
@@ -228,9 +231,3 @@ class COCOeval:
 
 def _is_all(ends: Any) -> bool:
     return ends[0] <= 0 and ends[1] >= _HUGE_AREA
-
-
-def _places(entries: Sequence[Image | Category], ids: Sequence[Any]) -> np.ndarray:
-    """Where each entry's id stands among `ids`, or -1."""
-    place = {id_key(value): index for index, value in enumerate(ids)}
-    return np.array([place.get(id_key(entry.id or 0), -1) for entry in entries], np.int64)

@@ -14,14 +14,13 @@ import torch
 
 from torchmap import adapters
 from torchmap.adapters.families import Activation, reading_of
+from torchmap.epoch.state import State
 from torchmap.errors import InputError, Warner, one_of
 from torchmap.integrations.keys import class_keys
 from torchmap.options import Arguments, parse_options
 from torchmap.results.evaluation import Evaluation
-from torchmap.results.scored import Scored
 from torchmap.results.summary import recall_key
 from torchmap.scoring.ranks import is_distributed
-from torchmap.state import State
 
 _FRAMES = ("canvas", "image")
 
@@ -69,6 +68,12 @@ class TrainerMetrics:
         self._followed: WeakSet[Any] = WeakSet()
         self._attached: WeakSet[Any] = WeakSet()
         self.reset()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_followed": None, "_attached": None}  # a copy knows no trainer
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _followed=WeakSet(), _attached=WeakSet())
 
     def attach(self, trainer: Any) -> None:
         """Become the trainer's `compute_metrics`, and take batches before it gathers them.
@@ -134,7 +139,9 @@ class TrainerMetrics:
         """Forget the batches so far. Inside a `Trainer`, each evaluation begins with this."""
         # Unless the user has said which, predictions are read both ways. One of them may be wrong.
         warners = self._warn_once, Warner(silent=True)
-        self._states = {frame: State(self.options, w) for frame, w in zip(self.frames, warners)}
+        self._states = {
+            frame: State(self.options, warn_once=w) for frame, w in zip(self.frames, warners)
+        }
         self._damage: str | None = None
         self._largest_batch = 0
 
@@ -170,7 +177,7 @@ class TrainerMetrics:
         results = []
         for state in states.values():
             if names and not state.options.class_names:
-                state.change_option("class_names", names)
+                state.change_options(class_names=names)
             results.append(
                 state.score_with_ranks(None, trainer.args.device) if across_ranks else state.score()
             )
@@ -184,7 +191,7 @@ class TrainerMetrics:
                 "boxes_of='image'.",
             )
             results.reverse()
-        self.evaluation, self._values = Evaluation(results[0]), _values(results[0])
+        self.evaluation, self._values = results[0], _values(results[0])
 
 
 def _heads(outputs: Any) -> dict[str, Any] | None:
@@ -213,12 +220,12 @@ def _calling_loop() -> tuple[Any, Mapping[str, Any]]:
     return None, {}
 
 
-def _values(scored: Scored) -> dict[str, float]:
-    values = scored.scalars()
-    if scored.options.class_metrics:
-        table, recall = scored.per_class(), recall_key(scored.rules.caps[-1])
+def _values(result: Evaluation) -> dict[str, float]:
+    values = result.scalars()
+    if result.options.class_metrics:
+        table, recall = result.per_class(), recall_key(result.rules.caps[-1])
         taken = [key.removeprefix("map_") for key in values]
-        keys = class_keys(table["label"].tolist(), scored.options.class_names, taken)
+        keys = class_keys(table["label"].tolist(), result.options.class_names, taken)
         for row in table.records():
             if not math.isnan(row["ap"]):
                 key = keys[row["label"]]

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
+from torchmap.align.truth import GroundTruth
 from torchmap.arrays.backend import CPU
-from torchmap.errors import InputError
+from torchmap.epoch.state import State
+from torchmap.errors import InputError, Warner
 from torchmap.geometry import KINDS
 from torchmap.inputs.batch import image_ids
 from torchmap.integrations.coco import COCOeval
-from torchmap.io.per_image import PerImage
 from torchmap.io.readers import as_annotations
 from torchmap.options import parse_options
 from torchmap.scoring.ranks import is_distributed
-from torchmap.state import State
 
 
 class CocoEvaluator:
@@ -33,24 +33,34 @@ class CocoEvaluator:
     def __init__(self, coco_gt: Any, iou_types: Sequence[str]) -> None:
         if isinstance(iou_types, str):
             raise InputError(f"iou_types is a list, such as [{iou_types!r}].")
-        self.coco_gt, self.iou_types, self.img_ids = coco_gt, iou_types, list[Any]()
-        annotations = as_annotations(coco_gt, scored=False)
-        self.coco_eval = {kind: COCOeval(annotations, None, kind) for kind in iou_types}
-        self._targets = {kind: PerImage(annotations, None, parse_options()) for kind in iou_types}
+        self.coco_gt, self.iou_types, self._warn_once = coco_gt, iou_types, Warner()
+        self._truth = GroundTruth.of(as_annotations(coco_gt, scored=False), parse_options())
+        self.coco_eval = {kind: COCOeval(self._truth.annotations, None, kind) for kind in iou_types}
+        self._truths = {kind: copy.copy(self._truth) for kind in iou_types}
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all predictions, as before each epoch. The `params` stay."""
+        for kind, earlier in self.coco_eval.items():
+            self.coco_eval[kind] = fresh = COCOeval(None, None, kind)
+            fresh.cocoGt, fresh.params = self.coco_gt, copy.copy(earlier.params)
+            fresh._label_of = earlier._label_of
+        self.img_ids: list[Any] = []
         self._states: dict[str, State] = {}
-        self._seen: set[Any] = set()
         self._is_scored = False
+
+    cleanup = reset  # as RT-DETR and D-FINE call it
 
     def update(self, predictions: Mapping[Any, Mapping[str, Any]]) -> None:
         """Add a dict from image id to that image's `scores`, `labels` and shapes."""
-        given = dict(zip(image_ids(list(predictions), "predictions"), predictions.values()))
-        ids = [image_id for image_id in given if image_id not in self._seen]  # the first stands
+        ids = list(image_ids(list(predictions), "predictions"))
         for kind in self.iou_types:
-            state, keys = self._state(kind), ("labels", "scores", KINDS[kind].field)
-            preds: Any = [{key: given[i][key] if given[i] else [] for key in keys} for i in ids]
-            state.update(preds, self._targets[kind].targets(ids, state.options))
+            keys = "labels", "scores", KINDS[kind].field
+            preds: Any = [
+                {k: pred[k] if pred else [] for k in keys} for pred in predictions.values()
+            ]
+            self._state(kind).update(preds, [{"image_id": image_id} for image_id in ids])
         self.img_ids += ids
-        self._seen.update(ids)
         self._is_scored = False
 
     def synchronize_between_processes(self) -> None:
@@ -70,24 +80,22 @@ class CocoEvaluator:
 
     def _state(self, kind: str) -> State:
         if kind not in self._states:
-            sigmas = self.coco_eval[kind].params.kpt_oks_sigmas
-            options = parse_options(
-                iou_type=self.coco_eval[kind].params.iouType, keypoint_sigmas=sigmas
-            )
-            self._states[kind] = State(options)
+            params, truth = self.coco_eval[kind].params, self._truths[kind]
+            options = parse_options(iou_type=params.iouType, keypoint_sigmas=params.kpt_oks_sigmas)
+            self._states[kind] = State(truth.settle(options), truth, self._warn_once)
         return self._states[kind]
 
     def _score(self, across_ranks: bool) -> None:
-        for kind, evaluation in self.coco_eval.items():
-            state, params = self._state(kind), evaluation.params
-            if not params.useCats and len(params.catIds) < len(self._targets[kind].labels):
+        for kind, scorer in self.coco_eval.items():
+            state, params = self._state(kind), scorer.params
+            if not params.useCats and len(params.catIds) < len(self._truth.labels):
                 raise InputError("With useCats = 0, CocoEvaluator needs all catIds. Use COCOeval.")
-            state.options = self._targets[kind].class_facts(
-                parse_options(**evaluation._settle_params())
-            )
-            scored = (
+            state.change_options(**scorer._settle_params())
+            result = (
                 state.score_with_ranks(None, state.device or CPU) if across_ranks else state.score()
             )
-            params.imgIds = list(scored.image_ids)
-            evaluation._use(replace(scored, listed_classes=self._targets[kind].labels.tolist()))
+            params.imgIds = list(
+                result.image_ids if result.has_ids else dict.fromkeys(self.img_ids)
+            )
+            scorer.evaluation, scorer.eval = result, {}
         self._is_scored = True

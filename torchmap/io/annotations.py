@@ -71,6 +71,7 @@ class Annotations:
         lists_images: Whether the list of images is complete, with those that have no rows.
         has_own_ids: Whether class ids are a COCO file's, and not necessarily indices from 0.
         first_id: The id that the user has stated for the model's first class.
+        image_ids: "ids" or "names", if the user or the tool that wrote them says which they are.
         counts_from_1: Whether the tool that wrote the file is known to give its first class 1.
         other_formats: The box formats that the numbers might also be in, with how to state each.
         corners: `(N, 8)`, if the boxes are rotated. `boxes` then holds their upright bounds.
@@ -96,6 +97,7 @@ class Annotations:
     lists_images: bool = False
     has_own_ids: bool = False
     first_id: int | None = None
+    image_ids: str | None = None
     counts_from_1: bool = False
     other_formats: Mapping[str, str] = field(default_factory=dict)
     corners: np.ndarray | None = None

@@ -13,8 +13,8 @@ import numpy as np
 
 from torchmap.errors import InputError, one_of
 from torchmap.io.annotations import Annotations, Image, Progress, Source
+from torchmap.io.discovery import find
 from torchmap.io.files import clean, stem_of
-from torchmap.io.finding import find
 from torchmap.io.formats import FORMATS, coco, ultralytics
 from torchmap.io.formats.open_images import with_verified
 from torchmap.io.names import named, read_names
@@ -77,6 +77,7 @@ def read_detections(
     format: str | None = None,
     *,
     first_id: int | None = None,
+    image_ids: Literal["ids", "names"] | None = None,
     **arguments: Unpack[ReadingArguments],
 ) -> Annotations:
     """Read detections, to pass to `evaluate()` as `preds`. See `read_ground_truth`.
@@ -85,8 +86,11 @@ def read_detections(
 
     Args:
         first_id: The id that the file gives the model's first class, such as 0 or 1.
+        image_ids: Whether its image ids are the ground truth's ids or file names, if they fit both.
     """
-    return replace(_read(Path(path), True, format, arguments), first_id=first_id)
+    one_of("image_ids", image_ids, (None, "ids", "names"))
+    found = _read(Path(path), True, format, arguments)
+    return replace(found, first_id=first_id, image_ids=image_ids or found.image_ids)
 
 
 def is_annotations(value: Any) -> bool:
@@ -100,18 +104,22 @@ def is_annotations(value: Any) -> bool:
     )
 
 
-def as_annotations(value: Any, scored: bool) -> Annotations:
-    """From a reader's result, a path, a `COCO` object, or COCO's dict, list or array."""
+def as_annotations(value: Any, scored: bool, box_format: Any = None) -> Annotations:
+    """From a reader's result, a path, a `COCO` object, or COCO's dict, list or array.
+
+    `box_format` is the layout of text files in pixels.
+    """
     if isinstance(value, Annotations):
         return value
     if isinstance(value, str | PathLike):
-        return read_detections(value) if scored else read_ground_truth(value)
+        return (read_detections if scored else read_ground_truth)(value, box_format=box_format)
     if isinstance(value, np.ndarray) and scored:
         return coco.from_array(value)
     content = getattr(value, "dataset", value)
     if isinstance(content, Mapping):
         content = {"annotations": [], **content}  # a test set has none
-    return coco.from_content("The results" if scored else "The ground truth", content, scored)
+    source = "The results" if scored else "The ground truth"
+    return coco.from_content(source, content, scored, is_loaded=hasattr(value, "dataset"))
 
 
 def _read(path: Path, scored: bool, format: str | None, given: ReadingArguments) -> Annotations:

@@ -17,9 +17,8 @@ from torchmap.engine.roles import stated_area
 from torchmap.errors import InputError, warn
 from torchmap.geometry import KINDS, scored_fields, shapes_of
 from torchmap.geometry.boxes import convert_boxes
-from torchmap.results.evaluation import Evaluation, scored_of
-from torchmap.results.outputs import write_whole
-from torchmap.results.scored import Scored
+from torchmap.results.evaluation import Evaluation
+from torchmap.results.writing import write_whole
 from torchmap.structures import CLASS_LISTS, Objects
 
 
@@ -59,7 +58,7 @@ def write_coco(
         source = source.evaluate(gather_inputs=True)
         if not writes:
             return
-    result = scored_of(source)
+    result = source
     for output in (path, ground_truth):
         _spare_annotations(output, may_be_results=output is path)
     detections = result.inputs.detections
@@ -106,7 +105,7 @@ def _category_id(ids: Sequence[int] | Mapping[int, int] | None, label: int) -> i
 
 
 def _rows(
-    result: Scored, side: Objects, id_of: Callable[[int], int], **more: Any
+    result: Evaluation, side: Objects, id_of: Callable[[int], int], **more: Any
 ) -> list[dict[str, Any]]:
     columns = {
         "image_id": [result.image_ids[image] for image in side.image_of_row().tolist()],
@@ -124,7 +123,7 @@ def _rows(
     return [dict(zip(columns, row)) for row in zip(*columns.values())]
 
 
-def _dataset(result: Scored, id_of: Callable[[int], int]) -> dict[str, Any]:
+def _dataset(result: Evaluation, id_of: Callable[[int], int]) -> dict[str, Any]:
     batch, targets, options = result.inputs, result.inputs.targets, result.options
     iou_type = next(name for name in options.iou_types if KINDS[name].field != "masks")
     area = stated_area(targets, shapes_of(targets, batch, iou_type, options))
@@ -138,7 +137,7 @@ def _dataset(result: Scored, id_of: Callable[[int], int]) -> dict[str, Any]:
             for image, labels in zip(images, np.split(to_numpy(lists.labels), lists.starts()[1:])):
                 image[key] = list(map(id_of, labels.tolist()))
     part, categories = result.parts.get(f"{iou_type}_", result).by_class, []
-    for label, name in zip(part.classes.tolist(), part.class_names):
+    for label, name in zip(part.labels.tolist(), part.class_names):
         categories.append({"id": id_of(label), "name": name})
         if frequency := options.class_frequencies.get(label):
             categories[-1]["frequency"] = frequency[0]

@@ -10,7 +10,7 @@ import msgspec
 from torchmap.io.pictures import Pictures
 from torchmap.report.content import Settings, content
 from torchmap.results.evaluation import Evaluation
-from torchmap.results.outputs import Location, check_outputs, write_whole
+from torchmap.results.writing import Location, check_outputs, write_whole
 
 _SCRIPTS = ("elements.js", "sections.js", "pictures.js", "explorer.js")
 

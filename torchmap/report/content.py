@@ -18,8 +18,7 @@ from torchmap.geometry import KINDS
 from torchmap.io.pictures import Pictures, Size
 from torchmap.report.explorer import explorer
 from torchmap.report.pictures import pictures
-from torchmap.results.evaluation import Evaluation, scored_of
-from torchmap.results.scored import Scored
+from torchmap.results.evaluation import Evaluation
 from torchmap.results.summary import describe_ious
 from torchmap.results.tables import Table
 
@@ -38,10 +37,9 @@ class Settings(NamedTuple):
 
 
 def content(result: Evaluation, folder: Pictures | None, settings: Settings) -> dict[str, Any]:
-    scored = scored_of(result)
     errors = analysis.error_breakdown(result)  # first, since it fails if the inputs are elsewhere
     best = analysis.best_f1(result)
-    scores = to_numpy(scored.ranking.outcomes.detections.scores)
+    scores = to_numpy(result.ranking.outcomes.detections.scores)
     confidence = None if best.confidence is None else shortest(best.confidence, scores)
     classes = Table(
         result.per_class() | analysis.operating_point(result.by_class, confidence).per_class
@@ -52,19 +50,19 @@ def content(result: Evaluation, folder: Pictures | None, settings: Settings) -> 
     return {
         "title": settings.title or "Detection report",
         "about": {
-            **scored.about,
+            **result.about,
             "report written": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
         },
-        "rules": scored.describe_rules(),
-        "overlap": KINDS[scored.view.iou_type].overlap,
-        "size": scored.describe_data() + (_BY_CLASS if scored.options.micro else ""),
-        "ignored": len(scored.ranking.outcomes.targets) - int(scored.target_counts.sum()),
-        "notes": scored.notes,
+        "rules": result.describe_rules(),
+        "overlap": KINDS[result.view.iou_type].overlap,
+        "size": result.describe_data() + (_BY_CLASS if result.options.micro else ""),
+        "ignored": len(result.ranking.outcomes.targets) - int(result.target_counts.sum()),
+        "notes": result.notes,
         "samples": _SAMPLES,
         "intervals": analysis.bootstrap(result, _SAMPLES, metrics=headline).records()
         if headline
         else [],
-        "summary": scored.summary_table().records(),
+        "summary": result.summary_table().records(),
         "best": {"confidence": confidence, "iou": describe_ious([best.iou]), "f1": best.f1},
         "classes": classes.where((classes["targets"] > 0) | (classes["fp"] > 0)).records(),
         "errors": errors.records(),
@@ -72,10 +70,10 @@ def content(result: Evaluation, folder: Pictures | None, settings: Settings) -> 
         "labelErrors": _by_file(analysis.label_errors(result, _ROWS)),
         "pictures": folder
         and pictures(result, folder, confidence, _WORST_IMAGES, settings.image_size),
-        "explorer": explorer(scored, confidence),
+        "explorer": explorer(result, confidence),
         **_confusion(result, confidence),
         **_decisions(result, scores),
-        **_comparisons(result, scored, settings, headline),
+        **_comparisons(result, settings, headline),
     }
 
 
@@ -136,9 +134,7 @@ def _decisions(result: Evaluation, scores: np.ndarray) -> dict[str, Any]:
     return found
 
 
-def _comparisons(
-    result: Evaluation, scored: Scored, settings: Settings, headline: list[str]
-) -> dict[str, Any]:
+def _comparisons(result: Evaluation, settings: Settings, headline: list[str]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if settings.slices is not None:
         found["slices"] = analysis.slices(result, settings.slices, _SAMPLES).records()
@@ -146,7 +142,7 @@ def _comparisons(
         by_class = analysis.compare(settings.baseline, result, _SAMPLES, by_class=True)
         del by_class["label"]
         found["comparison"] = {
-            "about": dict(scored_of(settings.baseline).about),
+            "about": dict(settings.baseline.about),
             "summary": analysis.compare(
                 settings.baseline, result, _SAMPLES, metrics=headline or None
             ).records(),

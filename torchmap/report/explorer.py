@@ -15,9 +15,9 @@ from torchmap.analysis.operating import OUTCOMES, rates
 from torchmap.analysis.positives import Positives, class_of_rows, curves_of, having, positives_at
 from torchmap.arrays.backend import argsort, beside, in_parallel, offsets, to_numpy
 from torchmap.arrays.primitives import descending, keep
-from torchmap.engine.tracing import trace
+from torchmap.engine.accumulate import accumulate
 from torchmap.protocols import COCO, grid
-from torchmap.results.scored import Scored
+from torchmap.results.evaluation import Evaluation
 
 _TOP = 20_000  # the highest scores, for exact counts at a typed confidence
 _MOST_THRESHOLDS = 20
@@ -26,30 +26,30 @@ _UNIT, _UNDEFINED = 10_000, 65_535  # a rate is stored in 16 bits, to the four d
 _RECALLS = {"continuous": (), "11-point": grid(0, 1, 11), "101-point": grid(0, 1, 101)}
 
 
-def explorer(scored: Scored, best: float | None) -> dict[str, Any]:
-    ious = _thresholds(scored)
-    scored = having(scored, ious)
-    ranking, present = scored.ranking, np.flatnonzero(scored.target_counts)
-    targets = np.append(scored.target_counts.sum(), scored.target_counts[present])
+def explorer(result: Evaluation, best: float | None) -> dict[str, Any]:
+    ious = _thresholds(result)
+    result = having(result, ious)
+    ranking, present = result.ranking, np.flatnonzero(result.target_counts)
+    targets = np.append(result.target_counts.sum(), result.target_counts[present])
     scores = to_numpy(ranking.outcomes.detections.scores)
     confidences = _confidences(scores, best)
     steps = len(confidences)
     cuts = confidences.astype(scores.dtype)
-    pooled, classes = argsort(descending(scores)), class_of_rows(scored)
+    pooled, classes = argsort(descending(scores)), class_of_rows(result)
     step = np.empty_like(pooled)  # the highest confidence that each detection reaches
     step[pooled[::-1]] = cuts.searchsorted(scores[pooled[::-1]], "right") - 1
     cell = classes * steps + step.clip(0)
-    top, choice = pooled[:_TOP], np.zeros(len(scored.classes), np.int64)
+    top, choice = pooled[:_TOP], np.zeros(len(result.labels), np.int64)
     choice[present] = 1 + np.arange(len(present))
-    tables = _table_rows(scored, pooled, present)
+    tables = _table_rows(result, pooled, present)
     rows, starts = np.concatenate(tables), offsets(np.array([len(table) for table in tables]))
     table_of_row = np.arange(len(tables)).repeat(np.diff(starts))
 
     def at(iou: float) -> dict[str, np.ndarray]:
-        positives = positives_at(scored, iou)
+        positives = positives_at(result, iou)
         counts, running = [], []
         for flags in (positives.true, positives.false):
-            table = np.bincount(keep(cell, flags), minlength=len(scored.classes) * steps).reshape(
+            table = np.bincount(keep(cell, flags), minlength=len(result.labels) * steps).reshape(
                 -1, steps
             )
             counts.append(np.vstack([table.sum(0), table[present]])[:, ::-1].cumsum(1)[:, ::-1])
@@ -66,7 +66,7 @@ def explorer(scored: Scored, best: float | None) -> dict[str, Any]:
 
     by_iou = in_parallel(at, ious, ranking.outcomes.device)
     arrays = {key: np.stack([values[key] for values in by_iou]) for key in by_iou[0]}
-    curves, aps = _curves_and_aps(scored, ious, cuts, present)
+    curves, aps = _curves_and_aps(result, ious, cuts, present)
     arrays |= aps | {"curve": np.concatenate([arrays.pop("pooled_curve")[:, None], curves], 1)}
     images, image_of_row = np.unique(
         to_numpy(ranking.outcomes.detections.image_of_row())[rows], return_inverse=True
@@ -80,9 +80,9 @@ def explorer(scored: Scored, best: float | None) -> dict[str, Any]:
     return {
         "ious": ious,
         "confidences": confidences.tolist(),
-        "choices": ["all classes", *(scored.class_names[index] for index in present)],
-        "classNames": scored.class_names,
-        "imageNames": [str(scored.image_ids[index]) for index in images],
+        "choices": ["all classes", *(result.class_names[index] for index in present)],
+        "classNames": result.class_names,
+        "imageNames": [str(result.image_ids[index]) for index in images],
         "outcomes": OUTCOMES,
         "rowStarts": starts.tolist(),
         "top": len(top),
@@ -95,12 +95,12 @@ def explorer(scored: Scored, best: float | None) -> dict[str, Any]:
     }
 
 
-def _thresholds(scored: Scored) -> list[float]:
+def _thresholds(result: Evaluation) -> list[float]:
     """The result's own, with COCO's if they are too few for a slider."""
-    own = sorted(set(scored.rules.iou_thresholds))
+    own = sorted(set(result.rules.iou_thresholds))
     if len(own) < 5:
         return sorted(
-            own + [t for t in COCO.iou_thresholds if scored.rules.threshold_index(t) is None]
+            own + [t for t in COCO.iou_thresholds if result.rules.threshold_index(t) is None]
         )
     return own[:: -(-len(own) // _MOST_THRESHOLDS)]
 
@@ -118,9 +118,9 @@ def _confidences(scores: np.ndarray, best: float | None) -> np.ndarray:
     return np.array(sorted(steps))
 
 
-def _table_rows(scored: Scored, pooled: np.ndarray, present: np.ndarray) -> list[np.ndarray]:
+def _table_rows(result: Evaluation, pooled: np.ndarray, present: np.ndarray) -> list[np.ndarray]:
     """The first rows of the ranking of all classes, and of each."""
-    order, starts = to_numpy(scored.ranking.order), to_numpy(scored.ranking.starts)
+    order, starts = to_numpy(result.ranking.order), to_numpy(result.ranking.starts)
     count = int(np.clip(_ROWS // (len(present) + 1), *_ROWS_OF_A_CLASS))
     return [
         pooled[: _ROWS_OF_A_CLASS[1]],
@@ -136,11 +136,11 @@ def _pooled_curve(positives: Positives, pooled: np.ndarray, targets: int) -> np.
 
 
 def _curves_and_aps(
-    scored: Scored, ious: list[float], cuts: np.ndarray, present: np.ndarray
+    result: Evaluation, ious: list[float], cuts: np.ndarray, present: np.ndarray
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """`(ious, classes, recalls)` envelopes, and `(ious, 1 + classes, cuts)` for each kind of AP."""
-    ranking, chosen = scored.ranking, np.array([scored.rules.threshold_index(iou) for iou in ious])
-    words = trace(ranking, scored.rules, range(1))
+    ranking, chosen = result.ranking, np.array([result.rules.threshold_index(iou) for iou in ious])
+    words = accumulate(ranking, result.rules, range(1))
     scores = to_numpy(ranking.of_matches(ranking.outcomes.detections.scores))
 
     def shown(parts: list[Any]) -> np.ndarray:

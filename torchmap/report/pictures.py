@@ -20,8 +20,7 @@ from torchmap.inputs.masks import ImageMasks, drawn_masks
 from torchmap.io.annotations import some
 from torchmap.io.files import stem_of
 from torchmap.io.pictures import Pictures, Size, opened, shown_size
-from torchmap.results.evaluation import Evaluation, scored_of
-from torchmap.results.scored import Scored
+from torchmap.results.evaluation import Evaluation
 from torchmap.structures import Objects
 
 _LONGEST_SIDE = 1000
@@ -38,7 +37,7 @@ def pictures(
         if not (files := folder.named(stem_of(name))):
             absent.append(name)
             continue
-        image = scored_of(analysis.subset(result, [row["image_id"]]))
+        image = analysis.subset(result, [row["image_id"]])
         own_size = size or (image.image_sizes or [None])[0] or shown_size(files[0])
         with opened(files[0]) as picture:
             source = _data_url(_small_copy(picture), "JPEG")
@@ -71,7 +70,7 @@ def _data_url(picture: Image.Image, kind: str) -> str:
     return f"data:image/{kind.lower()};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _shapes(image: Scored, confidence: float | None, size: Size) -> Iterator[dict[str, Any]]:
+def _shapes(image: Evaluation, confidence: float | None, size: Size) -> Iterator[dict[str, Any]]:
     (pairing,) = for_each_block(image, chosen_iou(image, None), lambda pairing: pairing)
     detections, targets, positives = (
         pairing.block.detections,
@@ -100,7 +99,7 @@ def _shapes(image: Scored, confidence: float | None, size: Size) -> Iterator[dic
 
 
 def _shape(
-    image: Scored, side: Objects, row: int, masks: ImageMasks | None, scale: Size
+    image: Evaluation, side: Objects, row: int, masks: ImageMasks | None, scale: Size
 ) -> dict[str, Any]:
     """Its outline as `points`, and its `mask` or its keypoints as `dots` if it has them."""
     shape: dict[str, Any] = {}

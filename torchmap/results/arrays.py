@@ -21,23 +21,27 @@ from torchmap.arrays.backend import (
     zeros,
 )
 from torchmap.arrays.primitives import is_first, keep, lengths
+from torchmap.engine.accumulate import accumulate, range_groups
 from torchmap.engine.curves import Curves
 from torchmap.engine.matching import in_blocks
 from torchmap.engine.pairs import find_edges
 from torchmap.engine.ranking import Ranking
 from torchmap.engine.roles import View, assign_roles
-from torchmap.engine.tracing import range_groups, trace
-from torchmap.extended import IouMatrices
 from torchmap.options import Options
 from torchmap.protocols import Protocol
-from torchmap.results.scored import Scored
 from torchmap.results.summary import UNDEFINED
 from torchmap.structures import Batch
 
 
-def curve_array(scored: Scored, scores: bool) -> np.ndarray:
+class IouMatrices(dict[tuple[int, int], Any]):
+    """`(detections, targets)` overlaps by `(image, label)`. A cell that lacks either gives `[]`."""
+
+    def __missing__(self, key: tuple[int, int]) -> list[float]:
+        return []
+
+
+def curve_array(ranking: Ranking, rules: Protocol, ranges: int, scores: bool) -> np.ndarray:
     """`(T, R, K, A, caps)` on the CPU: the envelope at each recall, or the score there."""
-    ranking, rules, ranges = scored.ranking, scored.rules, scored.known_ranges
     recalls = rules.recall_thresholds
     sizes = len(rules.iou_thresholds), len(recalls), len(ranking.classes), len(rules.range_names)
     # Each cap is written as one block, in the order in which curves hold their values.
@@ -46,7 +50,7 @@ def curve_array(scored: Scored, scores: bool) -> np.ndarray:
 
     def fill(task: tuple[int, range]) -> None:
         (cap, some), first = task, 0
-        for curves in trace(ranking, rules, some, cap):
+        for curves in accumulate(ranking, rules, some, cap):
             block = array[cap, first : first + curves.thresholds, some.start : some.stop]
             if scores:
                 block[:] = to_numpy(_scores(curves, ranking, rules))

@@ -13,8 +13,7 @@ from torch import Tensor
 from torchmap.arrays.backend import Device, moved
 from torchmap.results.arrays import iou_matrices
 from torchmap.results.evaluation import Evaluation
-from torchmap.results.scored import Scored
-from torchmap.results.summary import UNDEFINED, recall_key
+from torchmap.results.summary import UNDEFINED, class_means, recall_key
 
 
 class Computed(dict[str, Any]):
@@ -54,13 +53,13 @@ class Computed(dict[str, Any]):
         return OrderedDict, (), None, None, iter(self.items())
 
 
-def as_computed(result: Scored, device: Device) -> Computed:
+def as_computed(result: Evaluation, device: Device) -> Computed:
     options, scalars = result.options, result.scalars()
     vectors: dict[str, np.ndarray] = {}
     for prefix, part in result.parts.items():
         keys = "map", "map_50", recall_key(part.rules.caps[-1])
         if options.class_metrics or not options.micro:
-            classes, means = part.by_class.classes, part.class_means()
+            classes, means = part.by_class.labels, class_means(part.by_class.averages, part.rules)
             columns = [means["ap"], means.get("ap_50", means["ap"] * np.nan), means["ar"]]
         else:  # as in torchmetrics, classes are scored apart only on request
             classes = np.array(result.listed_classes, np.int64)
@@ -76,7 +75,7 @@ def as_computed(result: Scored, device: Device) -> Computed:
     for prefix, part in result.parts.items() if options.extended_summary else ():
         listed[f"{prefix}ious"] = iou_matrices(part.inputs, part.view, part.options)
         for name in ("precision", "recall", "scores"):
-            listed[prefix + name] = moved(getattr(Evaluation(part), name).contiguous(), device)
+            listed[prefix + name] = moved(getattr(part, name).contiguous(), device)
     if options.class_metrics:
         listed |= {key: unlisted.pop(key) for key in vectors if "map_50_" not in key}
     if options.class_metrics or options.extended_summary:

@@ -1,20 +1,18 @@
-"""Average the curves into the handful of numbers that papers report."""
+"""Average the classes into the handful of numbers that papers report."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from torchmap.arrays.backend import block_size, concat, in_parallel, to_numpy
-from torchmap.engine.ranking import Ranking
-from torchmap.engine.roles import within_cap
-from torchmap.engine.rules import MATCHING_RULES
-from torchmap.engine.tracing import Copies, range_groups, trace
+from torchmap.engine.averages import Averages
 from torchmap.geometry import KINDS
 from torchmap.protocols import FREQUENCIES, Protocol
+from torchmap.results.tables import Table
 
 UNDEFINED = -1.0  # no ground truth here
 
@@ -28,13 +26,6 @@ class Figure(NamedTuple):
     size_range: int = 0
     cap: int = -1  # index into the protocol's caps
     frequency: str | None = None
-
-
-class Averages(NamedTuple):
-    """AP `(T, A, K)` at the largest cap and recall `(T, A, K, caps)`, NaN without targets."""
-
-    precision: np.ndarray
-    recall: np.ndarray
 
 
 def recall_key(cap: int | None) -> str:
@@ -56,41 +47,6 @@ def figures(rules: Protocol, iou_type: str) -> list[Figure]:
     return result + [Figure(f"mar_{name}", "AR", size_range=place) for place, name in ranges]
 
 
-def averages(
-    ranking: Ranking, rules: Protocol, ranges: int, copies: Copies | None = None
-) -> Averages:
-    """Each class's AP and recall. Size ranges after the first `ranges` are left undefined."""
-    device, thresholds = ranking.outcomes.device, len(rules.iou_thresholds)
-    blocks = ranking.blocks(2 * block_size(device) // thresholds + 1)
-    tasks = [(*block, some) for block in blocks for some in range_groups(block[0], rules, ranges)]
-    values = np.full(
-        (1 + len(rules.caps), thresholds, len(rules.range_names), len(ranking.classes)), np.nan
-    )
-    parts, first = in_parallel(lambda task: _measure(*task, rules, copies), tasks, device), 0
-    for (block, _, some), part in zip(tasks, parts):
-        values[:, :, some.start : some.stop, first : first + len(block.classes)] = part
-        first += len(block.classes) * (some.stop == ranges)
-    return Averages(values[0], np.moveaxis(values[1:], 0, -1))
-
-
-def _measure(
-    ranking: Ranking, positions: slice, ranges: range, rules: Protocol, copies: Copies | None
-) -> np.ndarray:
-    """`(1 + caps, T, ranges, K)`: AP, then the recall under each cap."""
-    copies = copies and copies._replace(detections=copies.detections[positions])
-    words = trace(ranking, rules, ranges, copies=copies)
-    columns = [[c.average_precision(rules.interpolation, rules.recall_thresholds) for c in words]]
-    rank = ranking.of_matches(ranking.outcomes.detections.rank)
-    for place, cap in enumerate(rules.max_detections[:-1]):
-        if MATCHING_RULES[rules.matching].by_score:
-            columns.append([c.recall(among=within_cap(rank, cap)) for c in words])
-        else:
-            columns.append([c.recall() for c in trace(ranking, rules, ranges, place, copies)])
-    columns.append([c.recall() for c in words])
-    curves = concat([part for column in columns for part in column])
-    return to_numpy(curves).reshape(len(columns), len(rules.iou_thresholds), *curves.shape[1:])
-
-
 def summarize(
     values: Averages, rules: Protocol, iou_type: str, frequencies: Sequence[str | None]
 ) -> dict[str, float]:
@@ -109,6 +65,33 @@ def summarize(
             float(np.add.reduce(cells, None)) / cells.size if cells.size else UNDEFINED
         )
     return scalars
+
+
+def class_means(values: Averages, rules: Protocol) -> dict[str, np.ndarray]:
+    """Each class's AP and recall over all sizes."""
+    precision, recall = values.precision[:, 0], values.recall[:, 0]
+    means = {"ap": precision.sum(0) / len(precision)}
+    for iou in rules.reported_ious:
+        index = rules.threshold_index(iou)
+        missing = np.full(precision.shape[1], math.nan)
+        means[f"ap_{100 * iou:g}"] = missing if index is None else precision[index].copy()
+    return means | {"ar": recall[..., -1].sum(0) / len(recall)}
+
+
+def as_table(scalars: Mapping[str, float], rules: Protocol, iou_type: str) -> Table:
+    shown = [
+        figure
+        for figure in figures(rules, iou_type)
+        if figure.iou is None or rules.threshold_index(figure.iou) is not None
+    ]
+    values = np.array([scalars[figure.key] for figure in shown])
+    return Table(
+        metric=[figure.key for figure in shown],
+        iou=[describe_ious(rules.iou_thresholds if f.iou is None else [f.iou]) for f in shown],
+        objects=[f.frequency or rules.range_names[f.size_range] for f in shown],
+        cap=[str(rules.caps[figure.cap] or "none") for figure in shown],
+        value=np.where(values == UNDEFINED, math.nan, values),
+    )
 
 
 def describe_ious(thresholds: Sequence[float]) -> str:

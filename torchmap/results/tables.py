@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from torchmap.results.outputs import write_whole
+from torchmap.results.writing import write_whole
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _PRINTED_ROWS = 200

@@ -25,7 +25,8 @@ def are_normalized(signs: Signs, rules: Protocol) -> bool:
     detections, targets = signs.predicted_scale, signs.target_scale
     if not targets.is_normalized:
         return False
-    if detections.pixels > detections.fractions + detections.either:
+    # Of boxes that stray in all directions, a quarter to a half lie where pixels do.
+    if detections.pixels > 3 * (detections.fractions + detections.either):
         if not targets.fractions:
             return False
         raise InputError(
@@ -41,11 +42,10 @@ def are_normalized(signs: Signs, rules: Protocol) -> bool:
     return not rules.inclusive_pixels
 
 
-def diagnose(signs: Signs, options: Options) -> dict[str, str]:
-    """The message about each likely mistake, by its topic."""
-    return dict(
-        note for about in (_predictions, _targets, _areas) for note in about(signs, options)
-    )
+def diagnose(signs: Signs, options: Options, is_part: bool) -> dict[str, str]:
+    """The message about each likely mistake, by its topic. A part of the data shows only some."""
+    subjects = [_predictions, _targets] if is_part else [_predictions, _targets, _whole]
+    return dict(note for about in subjects for note in about(signs, options))
 
 
 def _predictions(signs: Signs, options: Options) -> Iterator[tuple[str, str]]:
@@ -63,20 +63,6 @@ def _predictions(signs: Signs, options: Options) -> Iterator[tuple[str, str]]:
             "many, check box_format."
         )
         yield "malformed", message
-    detections, targets = signs.predicted_scale, signs.target_scale
-    if targets.pixels > targets.fractions and detections.fractions and not detections.pixels:
-        message = (
-            "All predicted coordinates lie within 0..1, but the targets are in pixels. If the "
-            "predictions are normalized, multiply them by the image size."
-        )
-        yield "scales", message
-    order_matters = counts["false"] and counts["matched"] >= max(CONVINCING, counts["targets"] / 5)
-    if signs.scores.low == signs.scores.high and order_matters:
-        message = (
-            f"All {counts['detections']:,} scores are {signs.scores.low:g}, so AP depends on the "
-            "order of the images. Pass the model's confidences, unrounded."
-        )
-        yield "scores", message
 
 
 def _targets(signs: Signs, options: Options) -> Iterator[tuple[str, str]]:
@@ -98,20 +84,6 @@ def _targets(signs: Signs, options: Options) -> Iterator[tuple[str, str]]:
             "put 'background' first, or pass a dict from label to name."
         )
         yield "names", message
-    low, high = signs.target_angles.low, signs.target_angles.high
-    if signs.counts["fractional angles"] >= CONVINCING and _like_radians(low, high):
-        message = (
-            f"The targets' angles lie between {low:.2f} and {high:.2f}, which looks like radians, "
-            f"but {options.box_format!r} takes degrees, anticlockwise. Convert both sides; "
-            "torchmap.adapters does that for Ultralytics."
-        )
-        yield "angles", message
-    if signs.target_mask_pixels.high == 0:
-        message = (
-            f"All {signs.counts['targets']:,} target masks are empty, so nothing can match them. "
-            "Masks of floats count above 0.5: check that 0 and 1 were not divided by 255."
-        )
-        yield "masks", message
     for flag, remedy in (
         ("difficult", "`protocol='voc'` leaves them out."),
         ("ignore", "To leave them out, mark them as 'iscrowd', or list the flag in a Protocol."),
@@ -130,8 +102,37 @@ def _like_radians(low: float, high: float) -> bool:
     return low >= -math.pi - 0.01 and bool(ends_at_a_turn.any())
 
 
-def _areas(signs: Signs, options: Options) -> Iterator[tuple[str, str]]:
-    """Real annotations have a few such slips. Beside normalized boxes, areas may be in pixels."""
+def _whole(signs: Signs, options: Options) -> Iterator[tuple[str, str]]:
+    counts = signs.counts
+    detections, targets = signs.predicted_scale, signs.target_scale
+    if targets.pixels > targets.fractions and detections.fractions and not detections.pixels:
+        message = (
+            "All predicted coordinates lie within 0..1, but the targets are in pixels. If the "
+            "predictions are normalized, multiply them by the image size."
+        )
+        yield "scales", message
+    order_matters = counts["false"] and counts["matched"] >= max(CONVINCING, counts["targets"] / 5)
+    if signs.scores.low == signs.scores.high and order_matters:
+        message = (
+            f"All {counts['detections']:,} scores are {signs.scores.low:g}, so AP depends on the "
+            "order of the images. Pass the model's confidences, unrounded."
+        )
+        yield "scores", message
+    low, high = signs.target_angles.low, signs.target_angles.high
+    if signs.counts["fractional angles"] >= CONVINCING and _like_radians(low, high):
+        message = (
+            f"The targets' angles lie between {low:.2f} and {high:.2f}, which looks like radians, "
+            f"but {options.box_format!r} takes degrees, anticlockwise. Convert both sides; "
+            "torchmap.adapters does that for Ultralytics."
+        )
+        yield "angles", message
+    if signs.target_mask_pixels.high == 0:
+        message = (
+            f"All {signs.counts['targets']:,} target masks are empty, so nothing can match them. "
+            "Masks of floats count above 0.5: check that 0 and 1 were not divided by 255."
+        )
+        yield "masks", message
+    # Real annotations have a few such slips. Beside normalized boxes, areas may be in pixels.
     stated = signs.counts["areas"]
     for kind, problem in (
         ("areas beyond their box", "is larger than their box, as after a resize"),

@@ -20,6 +20,7 @@ import numpy as np
 
 from torchmap.arrays.backend import Array, arange, beside, cast, namespace, offsets, take, to_numpy
 from torchmap.arrays.primitives import lengths
+from torchmap.errors import InputError
 from torchmap.protocols import FLAGS
 from torchmap.scoring.padding import FetchPredictions, without_padding
 from torchmap.structures import Batch, Detections, ImageId, Objects, Targets
@@ -91,6 +92,14 @@ def choose_images(ranks: Sequence[Records], fetch: FetchPredictions) -> Chosen:
         by_id = sorted(range(len(kept)), key=[*map(id_order, kept)].__getitem__)
         records, kept = records[by_id], [kept[place] for place in by_id]
     return Chosen(records, kept, has_ids, recounted)
+
+
+def one_for_each_id(targets: Targets, ids: list[ImageId]) -> np.ndarray:
+    """The records to keep where the predictions are looked up by id, and so are the same."""
+    kept = {(image_id, truth): n for n, (image_id, truth) in enumerate(zip(ids, _hashes(targets)))}
+    if len(kept) > len(set(ids)):
+        raise InputError("Some 'image_id' comes with two different targets, so it names no image.")
+    return np.array(list(kept.values()), np.int64)
 
 
 def id_order(image_id: ImageId) -> tuple[bool, ImageId]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchmap.arrays.backend import CPU, argsort, nonzero, quietly, take
 from torchmap.arrays.primitives import descending, is_first, keep
-from torchmap.engine.pairs import Side, TooManyEdges, find_edges
+from torchmap.engine.pairs import Searched, TooManyEdges, find_edges
 from torchmap.errors import InputError
 from torchmap.geometry import shapes_of
 from torchmap.options import Options
@@ -40,12 +40,28 @@ class Numbering(NamedTuple):
     Attributes:
         classes: The labels that have a name, or a category in the ground truth's file.
         strays: The predicted labels that are no category of that file.
+        is_in_doubt: Whether these facts are worth a look at the boxes.
     """
 
     target_labels: Range
     classes: Sequence[int] = ()
     strays: Sequence[int] = ()
     remedy: str = "Number both alike, with or without a background class."
+    is_in_doubt: bool = True
+
+    @classmethod
+    def of(
+        cls, signs: Signs, labels: Sequence[int], categories: Sequence[int], options: Options
+    ) -> Numbering:
+        """For tensors. If every label is off, the class at one end is never predicted."""
+        predicted, actual = signs.predicted_labels, signs.target_labels
+        strays = sorted(set(labels) - set(categories)) if categories else []
+        lacks_an_end = predicted.low > actual.low or predicted.high < actual.high
+        is_in_doubt = bool(strays) or (lacks_an_end and signs.counts["targets"] >= CONVINCING)
+        numbering = cls(actual, categories or list(options.class_names), strays)
+        if categories:
+            numbering = numbering._replace(remedy="Pass `category_ids` with each label's class.")
+        return numbering._replace(is_in_doubt=is_in_doubt and not options.micro)
 
 
 def sampled_images(detection_counts: np.ndarray) -> np.ndarray:
@@ -61,7 +77,7 @@ def labels_on_targets(batch: Batch, options: Options) -> LabelPairs:
     for objects in (detections, targets):
         shapes = shapes_of(objects, sample, options.iou_types[0], options)
         rows = nonzero(~shapes.malformed)[:_SAMPLE]
-        sides.append(Side(shapes, rows, take(objects.image_of_row(), rows)))
+        sides.append(Searched(shapes, rows, take(objects.image_of_row(), rows)))
     try:
         edges = find_edges(sides[0], sides[1], None, _ON_TARGET)
     except TooManyEdges:  # in such a pile, no detection speaks for any one target
@@ -74,13 +90,6 @@ def labels_on_targets(batch: Batch, options: Options) -> LabelPairs:
         take(targets.labels, take(target, best)),
         min(len(side.rows) for side in sides),
     )
-
-
-def may_be_shifted(signs: Signs) -> bool:
-    """If every label is off, the class at one end is never predicted."""
-    predicted, actual = signs.predicted_labels, signs.target_labels
-    lacks_an_end = predicted.low > actual.low or predicted.high < actual.high
-    return lacks_an_end and signs.counts["targets"] >= CONVINCING
 
 
 def judge_labels(pairs: LabelPairs, numbering: Numbering) -> str | None:

@@ -2,18 +2,24 @@
 
 A sampler deals the data set out in rounds, and fills up the last round by starting again. So the
 last records are padding only if they are fewer than a round, and each repeats its record at the
-start. A record repeats another if their targets are equal and
+start: their targets are equal, and
 
 - those targets occur in no third record, or
 - their predictions agree, row by row, within rounding.
 
-Targets alone prove nothing where the data set may as well hold each picture twice: if the padding
-would be as long as the data, or the deal larger than any update.
+Where the data set itself could explain that, the records are kept:
+
+- Targets alone prove nothing if the padding would be as long as the data, or if the hands that
+  were dealt would be larger than any update.
+- Agreeing predictions prove nothing if they are empty, or if the next image with the same targets
+  has them too, as under a still camera.
+- Nothing is proven if most other pictures also come twice.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +30,8 @@ from torchmap.structures import Detections
 # Gives the detections of some records, on the host. All ranks call it, at most once.
 FetchPredictions = Callable[[np.ndarray], Mapping[int, Detections]]
 
-_ROUNDING = 5e-3  # relative, between two runs of one model on one image, in half precision too
+_ROUNDING = 2.0**-7  # one step of bfloat16, by which two runs of a model on one image may differ
+_LARGEST_BATCH = 256  # a larger hand is a clip or the whole data set, and is repeated whole
 
 
 class _Deal(NamedTuple):
@@ -33,6 +40,14 @@ class _Deal(NamedTuple):
     order: np.ndarray  # the records, numbered rank after rank, as they would stand in the data set
     lengths: range  # that its padding could have
     fits_updates: bool
+
+
+class _Guess(NamedTuple):
+    """Records that would remain, if the predictions agree and differ as they have to."""
+
+    real: np.ndarray
+    agreeing: np.ndarray  # (pairs, 2)
+    differing: np.ndarray  # (0 or 1, 2)
 
 
 def without_padding(
@@ -48,28 +63,21 @@ def without_padding(
         truths: A hash of each record's targets, which is 0 for none.
     """
     _, kind, uses = np.unique(truths, return_inverse=True, return_counts=True)
-    is_telling = (truths != 0) & (uses[kind] == 2)
-    is_blank = (truths == 0) & ~has_predictions
-
-    def unproven(deal: _Deal, length: int) -> np.ndarray:
-        """`(pairs, 2)`: the copies and their originals, where the predictions have to decide."""
-        pairs = np.stack([deal.order[-length:], deal.order[:length]], 1)
-        targets_prove = deal.fits_updates and 2 * length < len(truths)
-        return pairs[~(targets_prove & is_telling[pairs[:, 0]]) & ~is_blank[pairs].all(1)]
-
-    candidates = [
-        (deal, length)
+    is_twin = (truths != 0) & (uses[kind] == 2)
+    guesses = [
+        guess
         for deal in _deals(update_sizes)
-        for length in _repeating_lengths(deal, truths, is_blank)
+        for guess in _guesses(deal, *(c[deal.order] for c in (truths, is_twin, has_predictions)))
     ]
     in_doubt = np.zeros(len(truths), bool)
-    for candidate in candidates:
-        in_doubt[unproven(*candidate)] = True
+    for guess in guesses:
+        in_doubt[guess.agreeing] = in_doubt[guess.differing] = True
     predictions = fetch(np.flatnonzero(in_doubt)) if in_doubt.any() else {}
 
-    for deal, length in sorted(candidates, key=lambda candidate: -candidate[1]):
-        if all(_agree(predictions[a], predictions[b]) for a, b in unproven(deal, length)):
-            return deal.order[:-length]
+    agree = cache(lambda a, b: _agree(predictions[a], predictions[b]))
+    for real, agreeing, differing in sorted(guesses, key=lambda guess: len(guess.real)):
+        if all(agree(*pair) for pair in agreeing) and not any(agree(*pair) for pair in differing):
+            return real
     return _dealt([np.arange(sizes.sum()) for sizes in update_sizes])
 
 
@@ -80,10 +88,10 @@ def _deals(update_sizes: Sequence[np.ndarray]) -> Iterator[_Deal]:
     if len(counts) == 1:
         (count,) = counts
         for hand in (np.flatnonzero(count % np.arange(1, count + 1) == 0) + 1).tolist():
-            step = 1 if hand <= largest else hand  # a sampler of clips pads with whole ones
+            step = 1 if hand <= _LARGEST_BATCH else hand
             order = _dealt([np.arange(count) // hand] * ranks)
             yield _Deal(order, range(step, hand * ranks, step), hand <= largest)
-    if largest and len(set(map(len, update_sizes))) == 1:
+    if 0 < largest <= _LARGEST_BATCH and len(set(map(len, update_sizes))) == 1:
         order = _dealt([np.arange(len(sizes)).repeat(sizes) for sizes in update_sizes])
         yield _Deal(order, range(1, sum(sizes[-1] for sizes in update_sizes)), True)
 
@@ -93,15 +101,27 @@ def _dealt(rounds: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate(rounds).argsort(kind="stable")
 
 
-def _repeating_lengths(deal: _Deal, truths: np.ndarray, is_blank: np.ndarray) -> list[int]:
-    """Those for which the last targets equal the first. Blank records alone show no repeat."""
-    if is_blank.all():
-        return []
-    truths, first = truths[deal.order], int(is_blank[deal.order].argmin())
-    lengths = np.array(deal.lengths, np.int64)
-    lengths = lengths[lengths > first]
-    lengths = lengths[truths[first - lengths] == truths[first]]
-    return [n for n in lengths.tolist() if np.array_equal(truths[-n:], truths[:n])]
+def _guesses(
+    deal: _Deal, truths: np.ndarray, is_twin: np.ndarray, has_predictions: np.ndarray
+) -> Iterator[_Guess]:
+    """One for each length that the targets allow. The columns are in the deal's order."""
+    order, first = deal.order, int(has_predictions.argmax())
+    like_first = np.flatnonzero(has_predictions & (truths == truths[first]))[:2]
+    twins, labelled = is_twin.sum(), np.count_nonzero(truths)
+    for length in deal.lengths:
+        if truths[-length] != truths[0] or not np.array_equal(truths[-length:], truths[:length]):
+            continue
+        real, copies = order[:-length], 2 * np.count_nonzero(truths[:length])
+        are_twins = is_twin[:length]
+        if are_twins.any() and 2 * (twins - 2 * are_twins.sum()) > max(labelled - copies, 0):
+            continue
+        proven = are_twins & (deal.fits_updates and length < len(real))
+        pairs = np.stack([order[:length], order[-length:]], 1)
+        if proven.any():
+            yield _Guess(real, pairs[~proven], pairs[:0])
+        elif has_predictions[:length].any():
+            has_like = len(like_first) == 2 and like_first[1] < len(real)
+            yield _Guess(real, pairs, order[like_first][None] if has_like else pairs[:0])
 
 
 @quietly
@@ -109,6 +129,8 @@ def _agree(first: Detections, second: Detections) -> bool:
     """Whether each row has its like in the other record. Rounding may have swapped some."""
     if len(first) != len(second) or not len(first):
         return len(first) == len(second)
+    if all(map(np.array_equal, first.columns().values(), second.columns().values())):
+        return True
     (rows, margins), (others, _) = _with_margins(first), _with_margins(second)
     if rows.shape != others.shape:
         return False
@@ -117,9 +139,9 @@ def _agree(first: Detections, second: Detections) -> bool:
 
 
 def _with_margins(detections: Detections) -> tuple[np.ndarray, np.ndarray]:
-    """`(N, values)`, and how far rounding may move each: by a share of its field's largest."""
+    """`(N, values)`, and how far rounding may move each: a share of 1 or its field's largest."""
     given = detections.scores, detections.boxes, detections.keypoints, detections.mask_pixels
-    fields = [np.nan_to_num(v.reshape(len(v), -1).astype(float)) for v in given if v is not None]
-    margins = [_ROUNDING * abs(v).max(1, keepdims=True).repeat(v.shape[1], 1) for v in fields]
+    fields = [np.nan_to_num(v.reshape(len(v), -1)).astype(float) for v in given if v is not None]
+    largest = [abs(v).max(1, keepdims=True, initial=1).repeat(v.shape[1], 1) for v in fields]
     labels = detections.labels[:, None]
-    return np.hstack([labels, *fields]), np.hstack([labels * 0, *margins])
+    return np.hstack([labels, *fields]), _ROUNDING * np.hstack([labels * 0, *largest])

@@ -22,10 +22,11 @@ from torchmap.arrays.backend import (
     take,
     to_numpy,
 )
+from torchmap.arrays.primitives import indices
 from torchmap.engine.cells import number_cells
 from torchmap.engine.roles import View
 from torchmap.geometry import scored_fields
-from torchmap.geometry.boxes import box_shapes, format_of
+from torchmap.geometry.boxes import box_shapes
 from torchmap.geometry.scale import SMALLEST_PIXEL, Scale
 from torchmap.inputs.checks import Tally, describe_image
 from torchmap.options import Options
@@ -139,11 +140,11 @@ def _scale(objects: Objects, box_format: str) -> Scale:
     coordinates, boxes = _coordinates(objects), objects.boxes
     if coordinates is None:
         return Scale(len(objects))  # masks are in pixels
-    if boxes is None or objects.keypoints is not None or isinstance(objects, Targets):
+    if isinstance(objects, Targets):
         return Scale.of(coordinates)
-    if format_of(boxes, box_format).startswith("xyxy"):
-        return Scale.of(coordinates, boxes.reshape(len(boxes), boxes.shape[1] // 2, 2).mean(1))
-    return Scale.of(coordinates, boxes[:, :2])
+    if boxes is None or objects.keypoints is not None:
+        return Scale.of(coordinates, coordinates.mean(1)[:, None])
+    return Scale.of(coordinates, box_shapes(boxes, box_format).centres(indices(boxes)).T)
 
 
 def _flags(targets: Targets, counted: Array, options: Options) -> Iterator[tuple[str, Array]]:

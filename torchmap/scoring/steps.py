@@ -1,37 +1,30 @@
-"""From a batch to its outcomes, in one process or on several ranks."""
+"""From a batch to its evaluation, in one process or on several ranks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import product, starmap
 from operator import add
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from torchmap.arrays.backend import Array, Device, to_numpy, workplace
+from torchmap.arrays.backend import Device, to_numpy, workplace
 from torchmap.engine.ancestors import with_ancestors
 from torchmap.engine.cells import number_classes
 from torchmap.engine.matching import match_all
 from torchmap.engine.roles import View
 from torchmap.errors import InputError, Warner
-from torchmap.inputs.checks import checked
-from torchmap.inputs.joining import join_batches
+from torchmap.inputs.checks import Tally, checked
+from torchmap.inputs.sides import join_batches, with_alike_boxes
 from torchmap.options import Options
-from torchmap.protocols import COCO
-from torchmap.results.scored import Scored
-from torchmap.scoring.by_class import class_results, joined, label_sample, split_by_class
+from torchmap.results.evaluation import Evaluation
+from torchmap.scoring import by_class
 from torchmap.scoring.diagnosis import are_normalized, diagnose
 from torchmap.scoring.identity import Chosen, Records, choose_images
-from torchmap.scoring.labels import (
-    LabelPairs,
-    Numbering,
-    judge_labels,
-    labels_on_targets,
-    may_be_shifted,
-)
+from torchmap.scoring.labels import LabelPairs, Numbering, judge_labels, labels_on_targets
 from torchmap.scoring.signs import Signs
 from torchmap.structures import Batch, Detections, ImageId, Outcomes
 
@@ -39,7 +32,6 @@ if TYPE_CHECKING:  # one process needs no torch
     from torchmap.scoring.ranks import Ranks
 
 _Result = TypeVar("_Result")
-_FEW_DETECTIONS = 1 << 15  # on a rank; for more, sharing the classes out repays its collectives
 
 
 class Contents(NamedTuple):
@@ -47,19 +39,25 @@ class Contents(NamedTuple):
 
     batch: Batch
     ids: list[ImageId]
-    batch_sizes: Sequence[int] = ()
+    update_sizes: Sequence[int] = ()
+
+
+class _Matched(NamedTuple):
+    contents: Contents
+    unranked: Tally
+    outcomes: dict[View, Outcomes]
 
 
 @dataclass(frozen=True)
 class _Share:
-    """What one rank has worked out about its own images."""
+    """What one rank tells the others about its images."""
 
     options: Options
     records: Records
     signs: Signs
-    pooled_labels: Array | None
-    label_sample: Array
-    outcomes: dict[View, Outcomes]  # empty if they are too many to send to everyone
+    labels: list[int]  # those that occur, where they are asked for
+    label_sample: np.ndarray | None
+    outcomes: dict[View, Outcomes] | None  # None if they are too many to send to everyone
     batch: Batch | None
 
 
@@ -68,107 +66,115 @@ def score(
     options: Options,
     warn_once: Warner,
     ranks: Ranks | None = None,
-) -> Scored:
-    """Score this process's contents, with those of all other `ranks` if they are given."""
-    own: dict[View, Outcomes] = {}
-    kept: list[Batch] = []
+    categories: Sequence[int] = (),
+    is_part: bool = False,
+    judges_labels: bool = True,
+) -> Evaluation:
+    """Score this process's contents, with those of all other `ranks` if they are given.
+
+    Args:
+        categories: The labels of the classes that the ground truth's file lists.
+        is_part: Whether these images are only a part of the data, such as one batch.
+        judges_labels: False if the caller has looked at the labels of all the data already.
+    """
     gather = _alone if ranks is None else ranks.gather
-    shares = gather(lambda: _match_locally(contents(), options, ranks, own, kept))
+
+    # 1. Each rank matches its own images. An error there reaches all ranks.
+    local = cache(lambda: _match(contents(), options))
+    shares = gather(lambda: _share(local(), options, ranks, lists_labels=bool(categories)))
     if any(share.options != shares[0].options for share in shares):
         raise InputError("The ranks created their metrics with different options. Use the same.")
-    signs = reduce(add, (share.signs for share in shares))
+    batch, signs = local().contents.batch, reduce(add, (share.signs for share in shares))
+    labels = sorted({label for share in shares for label in share.labels})
+
+    # 2. All decide alike which images count, and what looks like a mistake.
+    records = [share.records for share in shares]
+    images = choose_images(records, partial(_predictions_of, batch, records, ranks))
     normalized = are_normalized(signs, options.rules)
-
-    def predictions(records: np.ndarray) -> dict[int, Detections]:
-        assert ranks is not None
-        first = sum(len(share.records.ids) for share in shares[: ranks.number])
-        mine = records[(records >= first) & (records < first + len(kept[0]))] - first
-        parts = gather(lambda: kept[0].detections.of_images(mine))
-        each = (part.of_images(slice(i, i + 1)) for part in parts for i in range(len(part.counts)))
-        return dict(zip(records.tolist(), each))
-
-    images = choose_images([share.records for share in shares], predictions)
-    notes = {"repeats": _describe_repeats(images, ranks)} | diagnose(signs, options)
-    if may_be_shifted(signs) and not options.micro:
-        pairs = LabelPairs.joined(gather(lambda: labels_on_targets(kept[0], options)))
-        notes["labels"] = judge_labels(
-            pairs, Numbering(signs.target_labels, list(options.class_names))
-        )
+    notes = {"repeats": _describe_repeats(images, ranks)} | diagnose(signs, options, is_part)
+    numbering = Numbering.of(signs, labels, categories, options)
+    if numbering.is_in_doubt and judges_labels and not is_part:
+        pairs = LabelPairs.joined(gather(partial(labels_on_targets, batch, options)))
+        notes["labels"] = judge_labels(pairs, numbering)
     for topic, note in notes.items():
         if note:
             warn_once(topic, note)
 
-    parts = [share.outcomes for share in shares]
-    if ranks is not None and not all(parts):
-        parts = ranks.exchange(split_by_class(own, [share.label_sample for share in shares]))
-    device = (
-        next(iter(own.values())).device
-        if ranks is None
-        else workplace(ranks.device, signs.counts["detections"])
-    )
-    records = np.arange(sum(len(share.records.ids) for share in shares))
-    order = None if np.array_equal(images.records, records) else images.records
-    outcomes = {}
-    for view in own:
+    # 3. The outcomes come together: all of them on every rank, or else each class on one.
+    parts = [share.outcomes for share in shares if share.outcomes is not None]
+    is_by_class = len(parts) < len(shares)
+    if ranks is not None and is_by_class:
+        parts = by_class.exchange(local().outcomes, [s.label_sample for s in shares], ranks)
+    device = batch.device if ranks is None else workplace(ranks.device, signs.counts["detections"])
+    in_order = np.array_equal(images.records, np.arange(sum(len(each.ids) for each in records)))
+    order, outcomes = None if in_order else images.records, {}
+    for view in local().outcomes:
         whole = Outcomes.concat([part[view] for part in parts])
         whole = whole if ranks is None else whole.for_engine(device)
         outcomes[view] = whole if order is None else whole.of_images(order)
 
+    # 4. They are ranked, accumulated into curves, and averaged.
     batches = [share.batch for share in shares if share.batch is not None]
-    labels = [to_numpy(s.pooled_labels) for s in shares if s.pooled_labels is not None]
-    scored = Scored(
+    result = Evaluation(
         options,
-        outcomes,
+        {},
         images.ids if images.has_ids else list(range(len(images.ids))),
         images.has_ids,
-        partial(_arranged, batches, options, order, device)
-        if len(batches) == len(shares)
-        else None,
-        sizes_known=not (normalized and set(options.rules.area_ranges) <= set(COCO.area_ranges)),
-        listed_classes=np.unique(np.concatenate(labels)).tolist() if labels else (),
-        normalized=normalized,
+        partial(_arranged, batches, options, order, device) if batches else None,
+        normalized,
+        listed_classes=sorted({*categories, *(labels if options.micro else ())}),
         notes=tuple(filter(None, notes.values())),
     )
-    if ranks is None or all(share.outcomes for share in shares):
-        return scored
-    results = joined(ranks.gather(partial(class_results, scored)))
-    return replace(scored, outcomes={}, class_results=results)
+    if ranks is not None and is_by_class:
+        return by_class.measured_apart(result, outcomes, ranks)
+    return result.measured_from(outcomes)
 
 
 def _alone(work: Callable[[], _Result]) -> list[_Result]:
     return [work()]
 
 
-def _match_locally(
-    contents: Contents,
-    options: Options,
-    ranks: Ranks | None,
-    outcomes: dict[View, Outcomes],
-    kept: list[Batch],
-) -> _Share:
-    """Fill in `outcomes`, and return what the other ranks need to know."""
-    batch, ids, batch_sizes = contents
-    batch, unranked = checked(batch, ids, options)
-    kept.append(batch := with_ancestors(batch, options))
+def _match(contents: Contents, options: Options) -> _Matched:
+    batch, unranked = checked(contents.batch, contents.ids, options)
+    batch = with_ancestors(batch, options)
     poolings = [options.micro, *([False] if options.micro and options.class_metrics else [])]
-    for view in starmap(View, product(options.iou_types, poolings)):
-        outcomes[view] = match_all(batch, view, options.only(view.iou_type))
-    sent, in_full = outcomes, ranks is None or ranks.gather_inputs
+    views = starmap(View, product(options.iou_types, poolings))
+    outcomes = {view: match_all(batch, view, options.only(view.iou_type)) for view in views}
+    return _Matched(contents._replace(batch=batch), unranked, outcomes)
+
+
+def _share(matched: _Matched, options: Options, ranks: Ranks | None, lists_labels: bool) -> _Share:
+    (batch, ids, update_sizes), unranked, outcomes = matched
+    in_full = ranks is None or ranks.gather_inputs
+    sent: dict[View, Outcomes] | None = outcomes
     if ranks is not None and not in_full:
-        sent = {view: replace(own, pairs=None) for view, own in outcomes.items()}
-        if ranks.summary_only and len(batch.detections) > _FEW_DETECTIONS:
-            sent = {}
-    labels = [batch.detections.labels, batch.targets.labels]
-    positions = None if ranks is None else ranks.positions
+        sent = {view: replace(each, pairs=None) for view, each in outcomes.items()}
+        if ranks.summary_only and len(batch.detections) > by_class.FEW_DETECTIONS:
+            sent = None
+    labels = []
+    if options.micro or lists_labels:
+        sides = [batch.detections.labels, *[batch.targets.labels] * options.micro]
+        labels = to_numpy(number_classes(sides)[0]).tolist()
     return _Share(
-        options=replace(options, class_names={}, warn_on_many_detections=True, stated=None),
-        records=Records.of(batch, ids, batch_sizes, positions, ranks is not None),
-        signs=Signs.of(batch, ids, unranked, outcomes, options),
-        pooled_labels=number_classes(labels)[0] if options.micro else None,
-        label_sample=label_sample(batch) if ranks and ranks.summary_only else None,
-        outcomes=sent,
-        batch=batch if in_full else None,
+        replace(options, class_names={}, warn_on_many_detections=True, stated={}),
+        Records.of(batch, ids, update_sizes, ranks.positions if ranks else None, ranks is not None),
+        Signs.of(batch, ids, unranked, outcomes, options),
+        labels,
+        by_class.label_sample(batch) if ranks and ranks.summary_only else None,
+        sent,
+        batch if in_full else None,
     )
+
+
+def _predictions_of(
+    batch: Batch, records: Sequence[Records], ranks: Ranks | None, wanted: np.ndarray
+) -> dict[int, Detections]:
+    """The detections of some records, from the ranks that hold them."""
+    assert ranks is not None  # one process has no padding
+    places = wanted - sum(len(earlier.ids) for earlier in records[: ranks.number])
+    here = places[(places >= 0) & (places < len(batch))]
+    parts = ranks.gather(partial(batch.detections.of_images, here))
+    return dict(zip(wanted.tolist(), (image for part in parts for image in part.by_image())))
 
 
 def _describe_repeats(images: Chosen, ranks: Ranks | None) -> str | None:
@@ -190,5 +196,6 @@ def _describe_repeats(images: Chosen, ranks: Ranks | None) -> str | None:
 def _arranged(
     batches: list[Batch], options: Options, order: np.ndarray | None, device: Device
 ) -> Batch:
-    batch = join_batches(batches, options.box_format).for_engine(device)
+    batch = with_alike_boxes(join_batches(batches, options.box_format), options.box_format)
+    batch = batch.for_engine(device)
     return batch if order is None else batch.of_images(order)

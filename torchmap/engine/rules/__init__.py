@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from torchmap.arrays.backend import Array, take
 from torchmap.engine.pairs import Edges
 from torchmap.engine.roles import Roles
 from torchmap.engine.rules import best_overlap, coco, open_images, ultralytics, voc
+from torchmap.protocols import Protocol
 
 
 class MatchingRule(NamedTuple):
@@ -32,3 +34,12 @@ MATCHING_RULES = {
     "ultralytics": MatchingRule(ultralytics.offer),
     "openimages": MatchingRule(open_images.offer),
 }
+
+
+def offered(edges: Edges, roles: Roles, rules: Protocol) -> tuple[Edges, Array]:
+    """The edges in the order of the protocol's rule, and whether each leaves its target free."""
+    edges = MATCHING_RULES[rules.matching].offer(edges, roles)
+    absorbing = take(roles.reusable, take(roles.targets.rows, edges.target))
+    if rules.crowd_is_target:
+        return open_images.found_then_absorbing(edges, absorbing)
+    return edges, absorbing

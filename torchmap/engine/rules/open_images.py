@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from torchmap.arrays.backend import argsort, take
-from torchmap.arrays.primitives import descending, is_first, keep
+from torchmap.arrays.backend import Array, argsort, concat, nonzero, sort, take
+from torchmap.arrays.primitives import descending, indices, is_first, keep
 from torchmap.engine.pairs import Edges
 from torchmap.engine.roles import Roles
 
@@ -14,3 +14,9 @@ def offer(edges: Edges, roles: Roles) -> Edges:
         turn += take(roles.crowd, take(roles.targets.rows, edges.target))
     order = argsort(turn, descending(edges.overlap))
     return edges.take(keep(order, is_first(take(turn, order))))
+
+
+def found_then_absorbing(edges: Edges, to_group: Array) -> tuple[Edges, Array]:
+    """Offer each edge to a group twice: to find it, and then to be absorbed by it."""
+    rows = sort(concat([indices(to_group), nonzero(to_group)]))
+    return edges.take(rows), ~is_first(rows)

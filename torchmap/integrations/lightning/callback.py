@@ -15,8 +15,11 @@ import torch
 import torchmetrics
 
 from torchmap import analysis
+from torchmap.align.classes import CategoryIds
 from torchmap.arrays.backend import moved
-from torchmap.errors import InputError, Warner, one_of
+from torchmap.epoch.loader_pass import LoaderPass
+from torchmap.epoch.state import State
+from torchmap.errors import InputError, one_of
 from torchmap.inputs.fields import Images
 from torchmap.integrations.keys import class_keys
 from torchmap.integrations.lightning.internals import loader_names, loaders_of, restart_evaluation
@@ -25,14 +28,10 @@ from torchmap.integrations.lightning.steps import (
     preds_and_target,
     refuse_rounded_targets,
 )
-from torchmap.integrations.stream import Stream
-from torchmap.io.per_image import CategoryIds, ground_truth_of
 from torchmap.options import Arguments, parse_options
 from torchmap.results.evaluation import Evaluation
-from torchmap.results.scored import Scored
 from torchmap.results.summary import UNDEFINED
 from torchmap.scoring.ranks import refuse_other_ranks
-from torchmap.state import State
 
 _STEPS = {"train": "training_step", "val": "validation_step", "test": "test_step"}
 
@@ -89,10 +88,8 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
             raise InputError(f"train must be True, False or a number of batches; got {train!r}.")
         if log_figures:
             import torchmap.plots  # noqa: F401  (fail now, and not after an epoch, if it cannot load)
-        self.options, self._warn_once = parse_options(**options), Warner()
-        self._ground_truth = ground_truth_of(ground_truth, category_ids, self.options)
-        if self._ground_truth is not None:
-            self.options, self._warn_once = self._ground_truth.setup
+        self._empty = State.of(parse_options(**options), ground_truth, category_ids)
+        self.options = self._empty.options
         self.key_style = one_of("key_style", key_style, ("val_map", "val/map"))
         self.name_loaders, self.prog_bar, self.best_f1 = name_loaders, prog_bar, best_f1
         self.train, self.extract, self.name = train, extract, name
@@ -101,7 +98,7 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
         self.save_best, self._best = save_best, UNDEFINED
         self.evaluation: Evaluation | None = None
         self.evaluations: dict[str, Evaluation] = {}
-        self._streams: dict[str, dict[int, Stream]] = {stage: {} for stage in _STEPS}
+        self._passes: dict[str, dict[int, LoaderPass]] = {stage: {} for stage in _STEPS}
         self._tested: list[str] = []
         self._half_type: torch.dtype | None = None
         self._saw_first_batch = False
@@ -112,14 +109,14 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
             raise InputError("Two mAP callbacks would log the same keys. Give one a name=.")
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        self._streams["train"], self._saw_first_batch = {}, False
+        self._passes["train"], self._saw_first_batch = {}, False
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        self._streams["val"] = {}
+        self._passes["val"] = {}
         restart_evaluation(trainer)
 
     def on_test_start(self, trainer: Any, pl_module: Any) -> None:
-        self._streams["test"], self._tested = {}, []
+        self._passes["test"], self._tested = {}, []
 
     def on_test_end(self, trainer: Any, pl_module: Any) -> None:
         for prefix in self._tested if trainer.test_loop.verbose else ():
@@ -166,7 +163,7 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
                 trainer.callback_metrics[self._key("train", key)] = torch.tensor(UNDEFINED)
         elif self.train:
             self._log_window(trainer, pl_module)
-        self._streams["train"] = {}
+        self._passes["train"] = {}
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self._log_epoch("val", trainer, pl_module)
@@ -174,32 +171,31 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
     def on_test_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         self._log_epoch("test", trainer, pl_module)
 
-    def _stream(self, stage: str, index: int, trainer: Any) -> Stream:
-        streams = self._streams[stage]
-        if index not in streams:
+    def _pass(self, stage: str, index: int, trainer: Any) -> LoaderPass:
+        passes = self._passes[stage]
+        if index not in passes:
             refuse_other_ranks(trainer.world_size > 1)
-            loader, state = loaders_of(trainer, stage)[index], State(self.options, self._warn_once)
-            streams[index] = Stream(state, loader, self.process_group)
+            is_part = trainer.sanity_checking or (stage == "train" and self.train is not True)
+            loader, state = loaders_of(trainer, stage)[index], self._empty.emptied(is_part)
+            passes[index] = LoaderPass(state, loader, self.process_group)
             self._half_type = half_type_of(trainer)
-        return streams[index]
+        return passes[index]
 
     def _add(self, stage: str, index: int, trainer: Any, outputs: Any, batch: Any) -> None:
         if self.extract is None:
             preds, target = preds_and_target(
-                outputs, batch, _STEPS[stage], self._ground_truth is None
+                outputs, batch, _STEPS[stage], self._empty.truth is None
             )
         else:
             preds, target = self.extract(outputs, batch)
-        stream = self._stream(stage, index, trainer)
-        if self._ground_truth is not None:
-            target = self._ground_truth.targets(preds, target, self.options)
-        elif self._half_type is not None:
+        this_pass = self._pass(stage, index, trainer)
+        if self._half_type is not None and self._empty.truth is None:
             refuse_rounded_targets(target, batch, self._half_type)
-        stream.add(preds, target)
+        this_pass.add(preds, target)
 
-    def _evaluate(self, stage: str, index: int, trainer: Any, pl_module: Any) -> Scored:
+    def _evaluate(self, stage: str, index: int, trainer: Any, pl_module: Any) -> Evaluation:
         gather_inputs = self.gather_inputs and stage != "train"
-        return self._stream(stage, index, trainer).score(pl_module.device, gather_inputs)
+        return self._pass(stage, index, trainer).score(pl_module.device, gather_inputs)
 
     def _log_epoch(self, stage: str, trainer: Any, pl_module: Any) -> None:
         count = len(loaders_of(trainer, stage))
@@ -210,7 +206,7 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
             if trainer.sanity_checking:  # scored all the same, so that errors show early
                 continue
             prefix = f"{stage}_{words[index]}" if count > 1 or names else stage
-            self.evaluations[prefix] = Evaluation(result)
+            self.evaluations[prefix] = result
             self._log(pl_module, result, prefix)
             if self.save_best and stage == "val" and index == 0 and trainer.state.fn == "fit":
                 self._save_if_best(Path(self.save_best), result, trainer, pl_module)
@@ -223,16 +219,14 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
 
                     title = "_".join(filter(None, (prefix, self.name)))
                     log_figures(result, title, trainer.loggers, trainer.global_step)
-        self._streams[stage] = {}
+        self._passes[stage] = {}
 
-    def _save_if_best(self, path: Path, result: Scored, trainer: Any, pl_module: Any) -> None:
+    def _save_if_best(self, path: Path, result: Evaluation, trainer: Any, pl_module: Any) -> None:
         if (value := next(iter(result.scalars().values()))) > self._best:
             self._best, when = value, f"epoch {trainer.current_epoch}, step {trainer.global_step}"
             if trainer.is_global_zero:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                Evaluation(
-                    replace(result, about={"model": f"{type(pl_module).__name__} at {when}"})
-                ).save(path)
+                replace(result, about={"model": f"{type(pl_module).__name__} at {when}"}).save(path)
 
     @property
     def state_key(self) -> str:
@@ -245,7 +239,7 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._best = state_dict["best"]
 
-    def _log(self, pl_module: Any, result: Scored, prefix: str) -> None:
+    def _log(self, pl_module: Any, result: Evaluation, prefix: str) -> None:
         values = self._values(result, prefix)
         headline = [self._key(prefix, f"{kind}map") for kind in result.parts if self.prog_bar]
         when = {"on_step": False, "on_epoch": True, "batch_size": 1, "add_dataloader_idx": False}
@@ -256,7 +250,7 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
     def _log_window(self, trainer: Any, pl_module: Any) -> None:
         result = self._evaluate("train", 0, trainer, pl_module)
         if result.image_ids:
-            self.evaluations["train"] = Evaluation(result)
+            self.evaluations["train"] = result
             values = self._values(result, "train")
             trainer.callback_metrics.update(
                 {k: torch.tensor(v, dtype=torch.float32) for k, v in values.items()}
@@ -264,11 +258,11 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
             for logger in trainer.loggers:  # `log()` would reach them only every log_every_n_steps
                 logger.log_metrics(values, step=trainer.global_step)
 
-    def _values(self, result: Scored, prefix: str) -> dict[str, float]:
+    def _values(self, result: Evaluation, prefix: str) -> dict[str, float]:
         values = {key: value for key, value in result.scalars().items() if value != UNDEFINED}
         for kind, part in result.parts.items():
             if self.best_f1:
-                best = analysis.best_f1(Evaluation(part))
+                best = analysis.best_f1(part)
                 found = {key: getattr(best, key) for key in ("f1", "precision", "recall")}
                 found["confidence"] = math.nan if best.confidence is None else best.confidence
                 values |= {f"{kind}best_{key}": value for key, value in found.items()}

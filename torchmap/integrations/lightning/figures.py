@@ -10,7 +10,6 @@ from PIL import Image
 
 from torchmap import plots
 from torchmap.results.evaluation import Evaluation
-from torchmap.results.scored import Scored
 
 
 def _to_tensorboard(logger: Any, name: str, figure: Any, step: int) -> None:
@@ -33,14 +32,14 @@ _SENDERS: dict[str, Callable[[Any, str, Any, int], None]] = {
 }
 
 
-def log_figures(scored: Scored, prefix: str, loggers: Sequence[Any], step: int) -> None:
+def log_figures(result: Evaluation, prefix: str, loggers: Sequence[Any], step: int) -> None:
     senders = [
         (logger, send)
         for logger in loggers
         for name, send in _SENDERS.items()
         if any(kind.__name__ == name for kind in type(logger).__mro__)  # of either package
     ]
-    for kind, part in scored.parts.items() if senders else ():
-        for name, figure in plots.all_figures(Evaluation(part)).items():
+    for kind, part in result.parts.items() if senders else ():
+        for name, figure in plots.all_figures(part).items():
             for logger, send in senders:
                 send(logger, f"{prefix}/{kind}{name}", figure, step)

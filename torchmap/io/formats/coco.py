@@ -47,8 +47,8 @@ def from_array(results: np.ndarray) -> Annotations:
     return Annotations("The results", *facts, lists_images=True, has_own_ids=True)
 
 
-def from_content(path: str, data: Any, scored: bool) -> Annotations:
-    """A file's bytes, or the list or dict that they would load as."""
+def from_content(path: str, data: Any, scored: bool, is_loaded: bool = False) -> Annotations:
+    """A file's bytes, or the list or dict that they would load as, or a `COCO` object's dict."""
     rows, dataset = decode(path, data)
     if dataset is None and not scored:
         raise InputError(
@@ -60,7 +60,7 @@ def from_content(path: str, data: Any, scored: bool) -> Annotations:
     listed_images, images, image = _index(rows.image_id, images, Image)
     listed_categories, categories, category = _index(rows.category_id, categories, Category)
     columns = {"scores": rows.scores}
-    if dataset is not None and scored and not isinstance(data, bytes):  # `loadRes` has set these
+    if dataset is not None and scored and is_loaded:  # `loadRes` has set these
         columns["area"] = np.array([row.area for row in dataset.annotations], np.float64)
     elif dataset is not None and not scored:
         columns = {
@@ -79,7 +79,7 @@ def from_content(path: str, data: Any, scored: bool) -> Annotations:
         lists_images=True,
         has_own_ids=True,
         shapes=JsonShapes(data),
-        image_fields=partial(_image_fields, path, data) if dataset else None,
+        image_fields=partial(image_fields, path, data) if dataset else None,
     )
 
     short = np.isnan(rows.boxes[:, 3]) & ~np.isnan(rows.boxes[:, 0])
@@ -110,7 +110,7 @@ def _as_ultralytics_writes(results: Annotations, data: Any) -> Annotations:
         else repr(data[:1]).replace("'", '"')
     )
     if '"file_name"' in start:
-        results = replace(results, counts_from_1=True)
+        results = replace(results, counts_from_1=True, image_ids="names")
     if '"poly"' in start and np.isnan(results.boxes).all():
         rows = decode_whole(results.source, data, list[_Oriented])
         corners = np.array([row.poly for row in rows]).reshape(-1, 4, 2)
@@ -136,7 +136,7 @@ class _Images(Struct):
     images: list[dict[str, Any]] | None = None
 
 
-def _image_fields(path: str, data: Any) -> dict[str, dict[Id, Any]]:
+def image_fields(path: str, data: Any) -> dict[str, dict[Id, Any]]:
     """The plain values of the images, by field and then by id."""
     fields: dict[str, dict[Id, Any]] = {}
     for image in decode_whole(path, data, _Images).images or ():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import struct
@@ -124,6 +125,15 @@ def _convert(objects: Any, kind: Any) -> Any:
     except msgspec.ValidationError:  # programs leave NumPy values and tensors in their dicts
         plain = msgspec.to_builtins(objects, builtin_types=(bytes,), enc_hook=_as_builtin)
         return msgspec.convert(plain, kind, strict=False)
+
+
+def as_json(data: Any) -> bytes:
+    """A file's bytes, or those that loaded objects would be saved as."""
+    if isinstance(data, bytes):
+        return data
+    return json.dumps(
+        data, default=lambda v: v.decode() if type(v) is bytes else _as_builtin(v)
+    ).encode()
 
 
 def _as_builtin(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -31,6 +31,13 @@ class JsonShapes(NamedTuple):
     """A file's bytes, or the list or dict that they would load as."""
 
     data: Any
+
+    def holds(self, key: str) -> bool:
+        """Whether the rows have this key, as far as the first tells."""
+        if isinstance(self.data, bytes):
+            return f'"{key}"'.encode() in self.data
+        rows = self.data["annotations"] if isinstance(self.data, Mapping) else self.data
+        return all(key in row for row in rows[:1])
 
     def keypoints(self, side: Annotations, rows: np.ndarray, count: int) -> np.ndarray:
         values = self._decode(side, rows, "keypoints", list[float])

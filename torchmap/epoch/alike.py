@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torchmap.arrays.backend import concat, device_of, to_tensor, uses_numpy
-from torchmap.inputs.batch import Ids, batch_of, image_ids
+from torchmap.inputs.batch import Ids, batch_of, detections_in, image_ids, targets_in
 from torchmap.inputs.fields import HALF_TYPES, FlatFields
 from torchmap.options import Options
 from torchmap.structures import Batch, Objects
@@ -34,7 +34,7 @@ class _Column:
         self.in_numpy = uses_numpy(device_of(example)) and example.dtype is not torch.bfloat16
 
 
-class _Side:
+class _Copies:
     """The predictions or the targets."""
 
     def __init__(self, name: str, example: Mapping[str, Any], read: Objects) -> None:
@@ -98,16 +98,16 @@ class _Side:
         return fields
 
 
-class Intake:
+class AlikeBatches:
     """Takes the batches that are like `(preds, target)`, which were read as `batch`."""
 
     def __init__(self, preds: Any, target: Any, batch: Batch) -> None:
-        self._detections = _Side("preds", preds[0], batch.detections)
-        self._targets = _Side("target", target[0], batch.targets)
+        self._detections = _Copies("preds", preds[0], batch.detections)
+        self._targets = _Copies("target", target[0], batch.targets)
         self._first, self._device, self.rows = batch, torch.device(batch.device), 0
 
     @classmethod
-    def after(cls, preds: Any, target: Any, batch: Batch) -> Intake | None:
+    def after(cls, preds: Any, target: Any, batch: Batch) -> AlikeBatches | None:
         """`None` unless each column of `batch` was given as it is, in a plain tensor."""
         if len(batch.tables()) > 2 or type(preds) not in _LISTS or type(target) not in _LISTS:
             return None
@@ -127,33 +127,36 @@ class Intake:
         """Keep a copy of the batch and return its ids, or do nothing and return `None`."""
         if type(preds) not in _LISTS or type(target) not in _LISTS or len(preds) != len(target):
             return None
-        ours, theirs = self._detections, self._targets
+        detections, targets = self._detections, self._targets
         try:
-            detections, targets = ours.copy(preds), theirs.copy(target)
+            found, true = detections.copy(preds), targets.copy(target)
         except (KeyError, RuntimeError, TypeError):  # the full checks will name the cause
             return None
-        if detections is None or targets is None:
+        if found is None or true is None:
             return None
         ids: Ids = [None] * len(preds)
-        if "image_id" in theirs.keys or "image_id" in ours.keys:
-            side, images = (theirs, target) if "image_id" in theirs.keys else (ours, preds)
+        if "image_id" in targets.keys or "image_id" in detections.keys:
+            side, images = (targets, target) if "image_id" in targets.keys else (detections, preds)
             ids = image_ids([image.get("image_id") for image in images], side.name)
-        ours.counts += detections[0]
-        ours.copies.append(detections[1])
-        theirs.counts += targets[0]
-        theirs.copies.append(targets[1])
-        self.rows += sum(detections[0])
+        detections.counts += found[0]
+        detections.copies.append(found[1])
+        targets.counts += true[0]
+        targets.copies.append(true[1])
+        self.rows += sum(found[0])
         return ids
 
     def drain(self, waiting: list[Batch], options: Options) -> None:
         """Move all that has been taken to the end of `waiting`, as one batch."""
-        ours, theirs = self._detections, self._targets
-        if not ours.copies:
+        detections, targets = self._detections, self._targets
+        if not detections.copies:
             return
         first: tuple[Objects | None, Objects | None] = None, None
-        in_numpy = all(column.in_numpy for column in ours.columns + theirs.columns)
+        in_numpy = all(column.in_numpy for column in detections.columns + targets.columns)
         if in_numpy and waiting and waiting[-1] is self._first:  # spares a second copy of it all
             first = self._first.detections, waiting.pop().targets
-        sides = ours.drain(first[0], self._device), theirs.drain(first[1], self._device)
-        waiting.append(batch_of(*sides, options))
+        found, true = (
+            detections.drain(first[0], self._device),
+            targets.drain(first[1], self._device),
+        )
+        waiting.append(batch_of(detections_in(found, options), targets_in(true, options), options))
         self.rows = 0

@@ -6,7 +6,7 @@ from support.scenes import fed, scene, with_ids
 
 from torchmap import InputError
 from torchmap.io import write_coco
-from torchmap.results.outputs import write_whole
+from torchmap.results.writing import write_whole
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Trace precision-recall curves through their true positives alone.
+"""Accumulate precision-recall curves through their true positives alone.
 
 Precision only rises at a true positive, so nothing else can touch a curve's envelope. The false
 positives before one are the counted detections before it, less those that are matched.
@@ -56,7 +56,7 @@ def range_groups(ranking: Ranking, rules: Protocol, ranges: int) -> list[range]:
     return [range(place, place + 1) for place in range(ranges)]
 
 
-def trace(
+def accumulate(
     ranking: Ranking, rules: Protocol, ranges: range, cap: int = -1, copies: Copies | None = None
 ) -> list[Curves]:
     """The curves of some size ranges under `rules.caps[cap]`, a word of thresholds at a time."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from torchmap.epoch.samplers import dataset_size, shard_of
+from torchmap.epoch.state import State
 from torchmap.inputs.fields import Images
-from torchmap.results.scored import Scored
+from torchmap.results.evaluation import Evaluation
 from torchmap.scoring.ranks import is_distributed
-from torchmap.scoring.samplers import dataset_size, shard_of
-from torchmap.state import State
 
 
-class Stream:
+class LoaderPass:
     """The batches of one loader. `group` holds the ranks that share it; `None` means all."""
 
     def __init__(self, state: State, loader: Any, group: Any) -> None:
@@ -20,7 +20,7 @@ class Stream:
         loader = loader if is_distributed(group) else None
         self.shard, self.dataset_size = shard_of(loader), dataset_size(loader)
 
-    def add(self, preds: Images, target: Images) -> None:
+    def add(self, preds: Images, target: Images | None) -> None:
         if self.shard is None:
             self.state.update(preds, target)
             return
@@ -34,10 +34,10 @@ class Stream:
                 batch, ids = batch.of_images(slice(0, len(real))), ids[: len(real)]
         self.state.add(batch, ids)
 
-    def score(self, device: object, gather_inputs: bool) -> Scored:
+    def score(self, device: object, gather_inputs: bool) -> Evaluation:
         """The result of all ranks for what has been added since the last call."""
         state, positions = self.state, None if self.shard is None else self.positions
-        self.state, self.positions = state.emptied(), []
+        self.state, self.positions = state.emptied(state.is_part), []
         if not is_distributed(self.group):
             return state.score()
         facts = {"positions": positions, "dataset_size": self.dataset_size}

@@ -1,0 +1,1 @@
+"""What is collected from batch to batch, until it is scored."""
