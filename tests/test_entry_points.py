@@ -1,4 +1,4 @@
-"""Every format, shape and protocol gives identical arrays through every entry point that takes it."""
+"""Every format, shape and protocol gives identical arrays through every entry point."""
 
 import pickle
 import random
@@ -220,7 +220,7 @@ def test_labels_that_are_no_categories_are_refused_everywhere():
     evaluator.update(dict(enumerate(preds)))
     ways = metric.compute, metric.clone().compute, COCOeval(dataset, rows, "bbox").evaluate
     for way in (*ways, evaluator.accumulate, lambda: evaluate(rows, dataset)):
-        with pytest.raises(InputError, match="class indices from 0.*no class 0"):
+        with pytest.raises(InputError, match=r"class indices from 0.*no class 0"):
             way()
 
 

@@ -115,7 +115,7 @@ def test_a_saved_evaluation_is_the_same(sides, options, tmp_path, device):
     assert str(again) == str(result) and again.scalars() == result.scalars()
     assert str(analysis.error_breakdown(again[kind])) == str(analysis.error_breakdown(result[kind]))
     (tmp_path / "run").write_bytes((tmp_path / "run").read_bytes()[:-300])
-    with pytest.raises(InputError, match="saved evaluation .* damaged"):
+    with pytest.raises(InputError, match=r"saved evaluation .* damaged"):
         load(tmp_path / "run")
 
 

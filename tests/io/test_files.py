@@ -408,7 +408,7 @@ def test_json_as_python_and_pandas_write_it(tmp_path):
     dataset["images"][0]["license"] = float("nan")
     for row in dataset["annotations"]:
         row |= {"iscrowd": float(row.get("iscrowd", 0)), "area": float("nan")}
-    with pytest.warns(TorchmapWarning, match="2 of .* predictions are NaN"):
+    with pytest.warns(TorchmapWarning, match=r"2 of .* predictions are NaN"):
         assert score_coco(tmp_path, dataset, results + diverged).scalars()["map"] == expected
 
     dataset["annotations"][1]["bbox"][0] = float("nan")
@@ -490,7 +490,7 @@ def test_only_their_form_shows_what_ids_mean_beside_names(first_id, tmp_path):
 
     with pytest.warns(TorchmapWarning, match="can only count from 1"):
         assert mean_ap(names=NAMES) == 1
-    with pytest.raises(InputError, match="count from 0 or count from 1.*first_id"):
+    with pytest.raises(InputError, match=r"count from 0 or count from 1.*first_id"):
         mean_ap(names=[*NAMES, "spare"])
     assert mean_ap(names=[*NAMES, "spare"], first_id=1) == 1
 
@@ -548,7 +548,7 @@ def test_a_split_of_a_folder(tmp_path):
     found.mkdir()
     with pytest.warns(TorchmapWarning, match="is empty"):
         assert score(truth, found).scalars()["map"] == 0
-    with pytest.warns(TorchmapWarning, match="only 5 of 12 images.*`split`"):
+    with pytest.warns(TorchmapWarning, match=r"only 5 of 12 images.*`split`"):
         score(truth, write_text(found, PREDS[:5]))
     split = {"split": tmp_path / "val.txt"}
     split["split"].write_text("img00\n./images/img01.jpg\n\nimg02\n")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import math
 import os
 import re
 import sys
@@ -12,7 +11,10 @@ from collections.abc import Sequence
 from typing import NoReturn, get_args
 
 from torchmap import __version__
-from torchmap.cli.command import is_saved, run
+from torchmap.cli import values
+from torchmap.cli.command import run
+from torchmap.cli.inputs import is_saved
+from torchmap.cli.output_flags import add_output_flags
 from torchmap.errors import InputError, TorchmapWarning
 from torchmap.io.formats import format_names
 from torchmap.options import IOU_TYPES
@@ -40,34 +42,6 @@ _EXAMPLES = """examples:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"torchmap: error: {printable(message)}\nSee torchmap --help.\n")
-
-
-def _fraction(text: str) -> float:
-    if not 0 <= (value := _number(text)) <= 1:
-        raise argparse.ArgumentTypeError(f"must be between 0 and 1 (0.5, not 50); got {text}")
-    return value
-
-
-def _number(text: str) -> float:
-    try:
-        if math.isfinite(value := float(text)):
-            return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a number such as 0.5; got {text!r}")
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up; got {text!r}")
-    return int(text)
-
-
-def _size(text: str) -> tuple[int, int]:
-    width, _, height = text.lower().partition("x")
-    if not (width.isdecimal() and height.isdecimal() and int(width) and int(height)):
-        raise argparse.ArgumentTypeError(f"expected WIDTHxHEIGHT, such as 640x480; got {text!r}")
-    return int(width), int(height)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -101,7 +75,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="FOLDER",
         help="the pictures: sizes for normalized boxes, and the report",
     )
-    add("--image-size", metavar="WxH", type=_size, help="one size for all normalized boxes")
+    add("--image-size", metavar="WxH", type=values.size, help="one size for all normalized boxes")
 
     add = result.add_argument_group("only needed where the files leave it open").add_argument
     for side, scored in (("gt", False), ("det", True)):
@@ -117,7 +91,7 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--first-id",
         metavar="N",
-        type=_count,
+        type=values.count,
         help="the detections' id for the model's first class",
     )
     add("--image-ids", choices=["ids", "names"], help="what the detections' image ids are")
@@ -143,51 +117,40 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--interpolation", choices=get_args(Interpolation), help="the same, by name")
     add = rules.add_argument
-    add("-i", "--iou", type=_fraction, nargs="+", action="extend", help="IoU thresholds")
+    add("-i", "--iou", type=values.fraction, nargs="+", action="extend", help="IoU thresholds")
     add("--iou-type", choices=IOU_TYPES, help="what to score (default: bbox)")
     add("--matching", choices=get_args(Matching), help="how detections choose their targets")
-    add("--max-det", metavar="N", type=_count, nargs="+", help="caps on detections; 0 for none")
-    add("--nms", metavar="IOU", type=_fraction, help="apply NMS within each image and class first")
     add(
-        "--sigmas", metavar="S", type=_number, nargs="+", help="one for each keypoint of a skeleton"
+        "--max-det",
+        metavar="N",
+        type=values.count,
+        nargs="+",
+        help="caps on detections; 0 for none",
+    )
+    add(
+        "--nms",
+        metavar="IOU",
+        type=values.fraction,
+        help="apply NMS within each image and class first",
+    )
+    add(
+        "--sigmas",
+        metavar="S",
+        type=values.number,
+        nargs="+",
+        help="one for each keypoint of a skeleton",
     )
     add(
         "--band-width",
         metavar="F",
-        type=_number,
+        type=values.number,
         help="for boundary IoU, as a fraction of the diagonal (default: 0.02)",
     )
 
-    add = result.add_argument_group("output").add_argument
-    add(
-        "-c",
-        "--confidence",
-        type=_number,
-        default=0.25,
-        help="for TP, FP and FN; AP uses all detections (default: 0.25)",
+    add_output_flags(result)
+    result.add_argument(
+        "--device", default="cpu", help="where to compute, such as cuda (default: cpu)"
     )
-    add(
-        "--reconcile",
-        metavar="PROTOCOL",
-        choices=PROTOCOLS,
-        help="show, a rule at a time, why that protocol gives another mAP",
-    )
-    add("--json", metavar="FILE", help="write the results as JSON; '-' prints only that")
-    add("--save", metavar="FILE.npz", help="write the run, for -d and for torchmap.load")
-    add(
-        "--slices",
-        metavar="FIELD",
-        help="mAP for each value of this field of the COCO file's images",
-    )
-    add("--report", metavar="FILE", help="write an interactive HTML report")
-    add(
-        "--bootstrap",
-        metavar="N",
-        type=_count,
-        help="samples for 95%% intervals (default: none, or 200 to compare)",
-    )
-    add("--seed", type=_count, default=0, help="of the bootstrap (default: 0)")
-    add("--device", default="cpu", help="where to compute, such as cuda (default: cpu)")
     return result
 
 
