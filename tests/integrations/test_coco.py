@@ -223,6 +223,7 @@ def test_one_evaluator_serves_every_epoch():
         assert epoch(900).stats[0] < expected
 
 
+@pytest.mark.filterwarnings("ignore:For .* targets, .area.")  # it gives boxes their masks' areas
 def test_in_a_framework_that_imports_pycocotools(monkeypatch):
     sides = mask_scene(0, keep_boxes=True)
     monkeypatch.setattr("pycocotools.cocoeval.COCOeval", torchmap.COCOeval)

@@ -26,7 +26,8 @@ class ImageIndex:
     @cached_property
     def _names(self) -> list[dict[Id, int]]:
         """By whole path, since each video has a 0001.jpg; by stem; and by that without a suffix."""
-        files, stems = [i.file for i in self.images], [i.stem for i in self.images]
+        files = [i.file or (i.id if isinstance(i.id, str) else None) for i in self.images]
+        stems = [image.stem or (file and stem_of(file)) for image, file in zip(self.images, files)]
         return list(map(_lookup_of, (files, stems, [stem and bare(stem) for stem in stems])))
 
     @cached_property
@@ -79,8 +80,7 @@ def _places(keys: Sequence[Id | None], lookup: dict[Id, int]) -> np.ndarray:
 def place_images(detections: Annotations, index: ImageIndex, source: str) -> np.ndarray:
     """The place of each of a file's images in the ground truth, which was read from `source`."""
     ids = [image.id for image in detections.images]
-    has_ids = any(image_id is not None for image_id in ids)
-    if _are_named(detections.images) and (_are_named(index.images) or not has_ids):
+    if _are_named(detections.images) and (_are_named(index.images) or (index.by_id(ids) < 0).all()):
         return _by_file(detections, index, source)
     if detections.image_ids == "ids":
         return index.by_id(ids)
