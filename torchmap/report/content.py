@@ -34,6 +34,12 @@ class Settings(NamedTuple):
     baseline: Evaluation | None
     slices: Mapping[Any, Any] | str | None
     image_size: Size | None
+    samples: int | None
+    seed: int
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        return {"samples": _SAMPLES if self.samples is None else self.samples, "seed": self.seed}
 
 
 def content(result: Evaluation, folder: Pictures | None, settings: Settings) -> dict[str, Any]:
@@ -58,8 +64,8 @@ def content(result: Evaluation, folder: Pictures | None, settings: Settings) -> 
         "size": result.describe_data() + (_BY_CLASS if result.options.micro else ""),
         "ignored": len(result.ranking.outcomes.targets) - int(result.target_counts.sum()),
         "notes": result.notes,
-        "samples": _SAMPLES,
-        "intervals": analysis.bootstrap(result, _SAMPLES, metrics=headline).records()
+        **settings.sampling,
+        "intervals": analysis.bootstrap(result, metrics=headline, **settings.sampling).records()
         if headline
         else [],
         "summary": result.summary_table().records(),
@@ -137,14 +143,14 @@ def _decisions(result: Evaluation, scores: np.ndarray) -> dict[str, Any]:
 def _comparisons(result: Evaluation, settings: Settings, headline: list[str]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if settings.slices is not None:
-        found["slices"] = analysis.slices(result, settings.slices, _SAMPLES).records()
+        found["slices"] = analysis.slices(result, settings.slices, **settings.sampling).records()
     if settings.baseline is not None:
-        by_class = analysis.compare(settings.baseline, result, _SAMPLES, by_class=True)
+        by_class = analysis.compare(settings.baseline, result, by_class=True, **settings.sampling)
         del by_class["label"]
         found["comparison"] = {
             "about": dict(settings.baseline.about),
             "summary": analysis.compare(
-                settings.baseline, result, _SAMPLES, metrics=headline or None
+                settings.baseline, result, metrics=headline or None, **settings.sampling
             ).records(),
             "classes": by_class.where(
                 np.argsort(-abs(by_class["difference"]), kind="stable")

@@ -116,20 +116,24 @@ class Evaluation:
         baseline: Evaluation | None = None,
         slices: Mapping[Any, Any] | str | None = None,
         image_size: tuple[float, float] | None = None,
+        samples: int | None = None,
+        seed: int = 0,
     ) -> None:
         """Write an interactive HTML page.
 
         Args:
-            images: The folder of pictures, to show the worst.
+            images: The folder of pictures, to show the worst and the suspect annotations.
             title: Such as the model's name.
             baseline: Another run on the same images, to compare with.
             slices: Groups of images, as `analysis.slices` takes them.
             image_size: The `(width, height)` that the coordinates refer to, if the pictures were
                 resized for the model. Files that state their sizes need none.
+            samples: With `seed`, for every interval, as in `analysis.bootstrap`.
         """
         from torchmap.report import Settings, write_report
 
-        write_report(self, path, images, Settings(title, baseline, slices, image_size))
+        settings = Settings(title, baseline, slices, image_size, samples, seed)
+        write_report(self, path, images, settings)
 
     def __getitem__(self, iou_type: str) -> Evaluation:
         one_of("The IoU type", iou_type, self.options.iou_types)
