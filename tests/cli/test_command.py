@@ -144,9 +144,14 @@ def test_saved_runs_reconcile_and_a_plain_stream(run, tmp_path):
 
 
 def test_a_saved_run_keeps_its_rules_and_heeds_the_ground_truth(run, capsys):
-    expected = json.loads(run("--protocol voc --save a.npz --json -")[1])["map"]
+    def aps(text):
+        return {row["name"]: row["ap"] for row in json.loads(text)["per_class"]}
+
+    expected = run("--protocol voc --save a.npz --json -")[1]
     for flags in ("", "--protocol voc", "-g gt"):
         assert main(f"-d a.npz --json - {flags}".split()) == 0
-        assert json.loads(capsys.readouterr().out)["map"] == expected
+        assert aps(out := capsys.readouterr().out) == aps(expected)
+        # Without -n, the classes come in another order, which moves the last bit of their mean.
+        assert json.loads(out)["map"] == pytest.approx(json.loads(expected)["map"], abs=1e-15)
     for flags, message in (("--protocol coco", "other rules"), ("-g nowhere", "No such file")):
         assert main(f"-d a.npz {flags}".split()) == 1 and message in capsys.readouterr().err
