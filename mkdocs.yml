@@ -25,6 +25,7 @@ nav:
   - integrations.md
   - migrating.md
   - distributed.md
+  - storing.md
   - command.md
   - protocols.md
   - shapes.md

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from torchmap.errors import InputError, LimitError, TorchmapWarning
 from torchmap.protocols import Protocol
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [  # not `io`, which would shadow the standard library's
     "COCOeval",
     "CocoEvaluator",

@@ -73,12 +73,12 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, box_format: str = "xyxy") -> Tensor:
     if first.shape[1] != second.shape[1]:
         first = convert_boxes(first, first_format, "xyxyxyxy")
         second = convert_boxes(second, second_format, "xyxyxyxy")
-    ours, theirs = box_shapes(first, first_format), box_shapes(second, second_format)
+    shapes, other_shapes = box_shapes(first, first_format), box_shapes(second, second_format)
     iou = zeros(first, (len(first), len(second)), "float64")
-    rows, columns = nonzero(~ours.malformed), nonzero(~theirs.malformed)
+    rows, columns = nonzero(~shapes.malformed), nonzero(~other_shapes.malformed)
     for block, row, column in expand_in_blocks(rows * 0, rows * 0 + len(columns)):
         pairs = take(rows[block], row), take(columns, column)
-        iou[pairs] = ours.overlap(pairs[0], theirs, pairs[1], None)
+        iou[pairs] = shapes.overlap(pairs[0], other_shapes, pairs[1], None)
     return to_tensor(iou) if device_of(iou) == str(home) else to_tensor(iou).float().to(home)
 
 

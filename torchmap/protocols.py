@@ -235,9 +235,9 @@ PROTOCOLS = {
 
 def for_keypoints(rules: Protocol) -> Protocol:
     """Where the rules have COCO's cap or sizes for boxes, COCO's for keypoints take their place."""
-    own = {"max_detections": (20,), "area_ranges": COCO.area_ranges[1:]}
+    of_keypoints = {"max_detections": (20,), "area_ranges": COCO.area_ranges[1:]}
     changes: dict[str, Any] = {
-        k: v for k, v in own.items() if getattr(rules, k) == getattr(COCO, k)
+        k: v for k, v in of_keypoints.items() if getattr(rules, k) == getattr(COCO, k)
     }
     return replace(rules, **changes)
 

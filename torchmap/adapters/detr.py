@@ -11,6 +11,7 @@ from torch import Tensor
 from torchmap.adapters.boxes import at_home, size_table, target_boxes, to_pixels
 from torchmap.arrays.backend import moved
 from torchmap.errors import InputError, one_of, warn
+from torchmap.geometry import scale
 from torchmap.geometry.boxes import convert_boxes
 from torchmap.inputs.fields import as_real
 
@@ -20,7 +21,6 @@ _STATE_THE_ORDER = (
     "State size_order='hw' if orig_size is (height, width), as in DETR, or size_order='wh' if it "
     "is (width, height), as in RT-DETR and D-FINE."
 )
-_LARGEST_FRACTION = 2  # a box that was not clipped may be somewhat larger than its image
 
 
 @torch.compiler.disable
@@ -100,8 +100,8 @@ def _fractions(target: Target, name: str) -> Tensor:
 
 
 def _check_fractions(boxes: list[Tensor]) -> None:
-    if (torch.cat(boxes) > _LARGEST_FRACTION).any():
-        index = next(i for i, own in enumerate(boxes) if (own > _LARGEST_FRACTION).any())
+    if scale.in_pixels(torch.cat(boxes)).any():
+        index = [bool(scale.in_pixels(image).any()) for image in boxes].index(True)
         raise InputError(
             f"targets[{index}]['boxes'] reach {float(boxes[index].max()):g}, so they are not "
             "cxcywh fractions of the image. Normalize them, or keep them as torchvision's "

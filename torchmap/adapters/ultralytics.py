@@ -94,7 +94,9 @@ def ultralytics_targets(
         columns["keypoints"] = points = points[order]
         points[..., :2] *= size.flip(1)[:, None]
     counts = image.bincount(minlength=batch_size).tolist()
-    return [dict(zip(columns, own)) for own in zip(*(c.split(counts) for c in columns.values()))]
+    return [
+        dict(zip(columns, parts)) for parts in zip(*(c.split(counts) for c in columns.values()))
+    ]
 
 
 def _of_dict(image: Mapping[str, Any], name: str) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""The array calls that the engine makes, and the only place where devices differ.
+"""The array calls that the engine makes, each in the form that suits its device.
 
 The engine is written once, with operators and the calls that NumPy and torch spell alike. On an
 accelerator its arrays are tensors. On the CPU they are NumPy views of the same memory, whose calls

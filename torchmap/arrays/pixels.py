@@ -32,12 +32,12 @@ def count_pixels(first: Array, second: Array) -> tuple[Array, Array, Array]:
 
 
 def _count_bits(first: Array, second: Array) -> tuple[Array, Array, Array]:
-    ours, theirs = _packed(first), _packed(second)  # (masks, words)
-    shared = np.empty((len(ours), len(theirs)), np.int64)
-    for index, words in enumerate(theirs):
+    rows, columns = _packed(first), _packed(second)  # (masks, words)
+    shared = np.empty((len(rows), len(columns)), np.int64)
+    for index, words in enumerate(columns):
         filled = np.flatnonzero(words != 0)
-        shared[:, index] = _bits_in(ours.take(filled, 1, mode="wrap") & words[filled])
-    return cast(_bits_in(ours), "int64"), cast(_bits_in(theirs), "int64"), shared
+        shared[:, index] = _bits_in(rows.take(filled, 1, mode="wrap") & words[filled])
+    return cast(_bits_in(rows), "int64"), cast(_bits_in(columns), "int64"), shared
 
 
 def _packed(masks: Array) -> np.ndarray:

@@ -46,8 +46,8 @@ def with_ancestors(batch: Batch, options: Options) -> Batch:
 def _with_copies(table: _Table, links: np.ndarray) -> tuple[_Table, Array]:
     """Each row, followed by a copy for each label that its own links to; and each one's source."""
     labels = table.labels
-    own, linked = (beside(labels, column.copy()) for column in links.T)
-    first, stop = locate(own, labels, labels)
+    linking, linked = (beside(labels, column.copy()) for column in links.T)
+    first, stop = locate(linking, labels, labels)
     row, link = expand(first, stop - first)
     source = concat([indices(labels), row])
     order = argsort(source)

@@ -97,23 +97,29 @@ def find_edges(detections: Searched, targets: Searched, crowd: Array | None, flo
 def _candidates(
     detections: Searched, targets: Searched, floor: float
 ) -> Iterator[tuple[Array, Array]]:
-    ours, theirs = detections.shapes, targets.shapes
+    shapes, target_shapes = detections.shapes, targets.shapes
     first, stop = locate(detections.cell, targets.cell, targets.cell)
     counts = stop - first
     total = int(counts.sum())
     blocks = rows_in_blocks(first, counts, total)  # some targets, and the detections of their cells
-    bounded = isinstance(ours, BoundedShapes) and isinstance(theirs, BoundedShapes)
+    bounded = isinstance(shapes, BoundedShapes) and isinstance(target_shapes, BoundedShapes)
     if floor == 0 or total < _FEW_PAIRS or not bounded:
         target = indices(counts)
         return ((rows, repeat(target[block], counts[block], len(rows))) for block, rows in blocks)
-    assert isinstance(ours, BoundedShapes) and isinstance(theirs, BoundedShapes)
+    assert isinstance(shapes, BoundedShapes) and isinstance(target_shapes, BoundedShapes)
     if total > _CROWDED * len(detections.rows):
-        points = Points.at(detections.cell, *ours.centres(detections.rows))
-        return points.inside(targets.cell, theirs.windows(targets.rows, floor, ours))
+        points = Points.at(detections.cell, *shapes.centres(detections.rows))
+        return points.inside(targets.cell, target_shapes.windows(targets.rows, floor, shapes))
     if floor < 0.5:  # the windows would be wider than most images
-        near, windows = ours.coarse_bounds(detections.rows), theirs.coarse_bounds(targets.rows)
+        near, windows = (
+            shapes.coarse_bounds(detections.rows),
+            target_shapes.coarse_bounds(targets.rows),
+        )
     else:
-        near, windows = ours.centres(detections.rows), theirs.windows(targets.rows, floor, ours)
+        near, windows = (
+            shapes.centres(detections.rows),
+            target_shapes.windows(targets.rows, floor, shapes),
+        )
     return (_touching(near, windows, counts, *block) for block in blocks)
 
 

@@ -68,16 +68,16 @@ class Ranking:
         cuts = match_starts.searchsorted(np.arange(1, count) * len(self.match_row) // count)
         blocks = []
         for first, stop in pairwise(sorted({0, *cuts.tolist(), len(self.classes)})):
-            rows, own = slice(*starts[[first, stop]]), slice(*match_starts[[first, stop]])
+            rows, matched = slice(*starts[[first, stop]]), slice(*match_starts[[first, stop]])
             block = replace(
                 self,
                 classes=self.classes[first:stop],
                 order=self.order[rows],
                 starts=self.starts[first : stop + 1] - rows.start,
                 counted=self.counted[rows],
-                match_position=self.match_position[own] - rows.start,
-                match_class=self.match_class[own] - first,
-                match_row=self.match_row[own],
+                match_position=self.match_position[matched] - rows.start,
+                match_class=self.match_class[matched] - first,
+                match_row=self.match_row[matched],
                 target_order=self.target_order[target_starts[first] : target_starts[stop]],
                 target_starts=self.target_starts[first : stop + 1] - target_starts[first],
             )

@@ -38,9 +38,11 @@ class Band(NamedTuple):
     def iou(self, other: Band) -> float:
         """For masks that overlap."""
         top, left = max(self.top, other.top), max(self.left, other.left)
-        ours, theirs = (band.pixels[top - band.top :, left - band.left :] for band in (self, other))
-        height, width = map(min, ours.shape, theirs.shape)
-        shared = np.count_nonzero(ours[:height, :width] & theirs[:height, :width])
+        first, second = (
+            band.pixels[top - band.top :, left - band.left :] for band in (self, other)
+        )
+        height, width = map(min, first.shape, second.shape)
+        shared = np.count_nonzero(first[:height, :width] & second[:height, :width])
         return shared / (self.area + other.area - shared)
 
 

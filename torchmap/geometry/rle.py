@@ -113,10 +113,12 @@ def decode(encodings: Sequence[Counts], pixels: np.ndarray) -> Runs:
     else:
         kinds = np.flatnonzero(is_text), np.flatnonzero(~is_text)
         texts, lists = ([encodings[mask] for mask in masks.tolist()] for masks in kinds)
-        (ours, our_starts), (theirs, their_starts) = _from_text(texts), _from_lists(lists)
-        starts = np.concatenate([our_starts[:-1], their_starts + len(ours)])
+        (of_texts, text_starts), (of_lists, list_starts) = _from_text(texts), _from_lists(lists)
+        starts = np.concatenate([text_starts[:-1], list_starts + len(of_texts)])
         place = np.concatenate(kinds).argsort()
-        pairs = np.concatenate([ours, theirs])[expand(starts[place], lengths(starts)[place])[1]]
+        pairs = np.concatenate([of_texts, of_lists])[
+            expand(starts[place], lengths(starts)[place])[1]
+        ]
         starts = offsets(lengths(starts)[place])
     runs = Runs(starts, offsets(pairs.ravel()), offsets(pairs[:, 1]))
     if pairs.min(initial=0) < 0 or (lengths(runs.edges[2 * starts]) != pixels).any():

@@ -89,8 +89,11 @@ class RotatedBoxes(BoundedShapes):
         shared = xp.zeros_like(area)
         for start in range(0, len(promising), size):
             pairs = promising[start : start + size]
-            ours, theirs = self._corners(take(rows, pairs)), other._corners(take(other_rows, pairs))
-            shared[pairs] = _polygon_overlap(*ours, *theirs)
+            first, second = (
+                self._corners(take(rows, pairs)),
+                other._corners(take(other_rows, pairs)),
+            )
+            shared[pairs] = _polygon_overlap(*first, *second)
         shared = xp.minimum(shared, smaller) * (shared > _ROUNDING * smaller)
         return overlap_ratio(shared, area, other_area, crowd)
 
@@ -101,8 +104,8 @@ class RotatedBoxes(BoundedShapes):
         half = _half_sizes(take(self.bounds, rows, 1))
         if floor >= 0.5 and others.rectangles:
             return half  # any line through a rectangle's centre halves it
-        theirs = _half_sizes(take(others.bounds, nonzero(~others.malformed), 1))
-        return half + namespace(half).amax(theirs, 1)[:, None] if theirs.shape[1] else half
+        other_half = _half_sizes(take(others.bounds, nonzero(~others.malformed), 1))
+        return half + namespace(half).amax(other_half, 1)[:, None] if other_half.shape[1] else half
 
 
 def _half_sizes(bounds: Array) -> Array:

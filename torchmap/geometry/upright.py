@@ -88,10 +88,10 @@ class SinglePrecisionBoxes(Boxes):
     def overlap(
         self, rows: Array, other: Boxes, other_rows: Array, crowd: Array | None, floor: float = 0
     ) -> Array:
-        ours = cast(take(self.bounds, rows, 1), "float32")
-        theirs = cast(take(other.bounds, other_rows, 1), "float32")
-        area, other_area = ((b[2] - b[0]) * (b[3] - b[1]) for b in (ours, theirs))
-        shared = shared_area(ours, theirs)
+        bounds = cast(take(self.bounds, rows, 1), "float32")
+        other_bounds = cast(take(other.bounds, other_rows, 1), "float32")
+        area, other_area = ((b[2] - b[0]) * (b[3] - b[1]) for b in (bounds, other_bounds))
+        shared = shared_area(bounds, other_bounds)
         union = area + other_area - shared
         if crowd is not None:
             union = namespace(union).where(crowd, area, union)

@@ -157,8 +157,8 @@ def _boxes(fields: Fields, box_format: str, required: bool) -> Tensor:
         plain := fields.plain("boxes", fields.as_coordinates, (BOX_WIDTHS[box_format],))
     ) is not None:
         return plain
-    own = set(map(own_format, fields.raw("boxes")))
-    rotated = any(BOX_WIDTHS[name] > 4 for name in own if name)
+    brought = set(map(own_format, fields.raw("boxes")))
+    rotated = any(BOX_WIDTHS[name] > 4 for name in brought if name)
     wanted = "xyxyxyxy" if rotated and BOX_WIDTHS[box_format] == 4 else box_format
 
     def prepare(value: Any, name: str) -> Tensor:

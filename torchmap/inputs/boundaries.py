@@ -36,11 +36,11 @@ def with_bands(
     for image in np.flatnonzero(close.counts).tolist():
         rows = slice(starts[image], starts[image + 1])
         ends = close.detection[rows].tolist(), close.target[rows].tolist()
-        ours, theirs = (
+        bands, target_bands = (
             _bands(side[image], sorted(set(wanted)), options.band_width)
             for side, wanted in zip((predicted, actual), ends)
         )
-        values += [ours[first].iou(theirs[second]) for first, second in zip(*ends)]
+        values += [bands[first].iou(target_bands[second]) for first, second in zip(*ends)]
     band_iou[to_numpy(pairs)] = values
     overlaps = replace(overlaps, band_iou=to_engine(band_iou, batch.device))
     return replace(batch, mask_overlaps=overlaps)

@@ -96,10 +96,9 @@ def reduce_masks(
     device = batch.device
 
     def reduce(images: slice) -> _Reduced:
-        ours, theirs = predicted[images], actual[images]
-        if any(image.is_dense for image in (*ours[:1], *theirs[:1])):
-            return _dense(ours[0], theirs[0], device)
-        return _encoded(batch.of_images(images), ours, theirs, floor)
+        if any(image.is_dense for image in (*predicted[images][:1], *actual[images][:1])):
+            return _dense(predicted[images.start], actual[images.start], device)
+        return _encoded(batch.of_images(images), predicted[images], actual[images], floor)
 
     parts = in_parallel(reduce, list(_groups(predicted, actual, 2 * block_size(CPU))), device)
     whole = _Reduced(*(column[0] if len(parts) == 1 else concat(column) for column in zip(*parts)))
@@ -127,14 +126,14 @@ def _groups(
     start, weight = 0, 0
     for index, sides in enumerate(zip(predicted, actual)):
         one_size({side.size for side in sides if side.size}, sides[0].name)
-        own = size + 1
+        added = size + 1
         if not any(side.is_dense for side in sides):
-            own = sum(sum(map(len, side.masks)) for side in sides)
-            own += sum(side.pixels * len(side.masks) for side in sides) * size // _EXACT_LINE
-        if index > start and weight + own > size:
+            added = sum(sum(map(len, side.masks)) for side in sides)
+            added += sum(side.pixels * len(side.masks) for side in sides) * size // _EXACT_LINE
+        if index > start and weight + added > size:
             yield slice(start, index)
             start, weight = index, 0
-        weight += own
+        weight += added
     yield slice(start, len(predicted))
 
 
@@ -156,12 +155,12 @@ def _ranges(images: Sequence[ImageMasks], like: Array) -> Array | None:
 def _dense(predicted: ImageMasks, actual: ImageMasks, device: Device) -> _Reduced:
     """One image. Every pair is kept, since to find those that overlap would wait."""
     height, width = size = predicted.size or actual.size or (0, 0)
-    ours, theirs = (
+    masks, target_masks = (
         moved(image.masks if image.is_dense else runs_of([image]).drawn(*size), device)
         for image in (predicted, actual)
     )
-    areas, target_areas, shared = count_pixels(ours, theirs)
-    sample = foreground(theirs[:, :: height // _SAMPLED + 1, :: width // _SAMPLED + 1])
+    areas, target_areas, shared = count_pixels(masks, target_masks)
+    sample = foreground(target_masks[:, :: height // _SAMPLED + 1, :: width // _SAMPLED + 1])
     sample = sample.reshape(len(sample), sample.shape[1] * sample.shape[2])
     checksums = (sample * arange(sample, sample.shape[1])).sum(1)
     detection, target = np.indices(shared.shape).reshape(2, -1)
@@ -172,7 +171,7 @@ def _dense(predicted: ImageMasks, actual: ImageMasks, device: Device) -> _Reduce
 def _encoded(
     batch: Batch, predicted: Sequence[ImageMasks], actual: Sequence[ImageMasks], floor: float | None
 ) -> _Reduced:
-    ours, theirs = runs_of(predicted), runs_of(actual)
+    runs, target_runs = runs_of(predicted), runs_of(actual)
     images = np.arange(len(batch))
     cell, target_cell = images.repeat(batch.detections.counts), images.repeat(batch.targets.counts)
     if floor is not None:
@@ -184,24 +183,24 @@ def _encoded(
     target = by_cell[place]
 
     # Two masks share nothing unless their spans meet, and no more than each has in the other's.
-    (start, end), (target_start, target_end) = ours.spans(), theirs.spans()
+    (start, end), (target_start, target_end) = runs.spans(), target_runs.spans()
     meet = (start[detection] < target_end[target]) & (target_start[target] < end[detection])
     detection, target = detection[meet], target[meet]
     if floor is not None:
         is_crowd = to_numpy(batch.targets.flagged(["iscrowd"]))
 
         def could_match(most_shared: np.ndarray) -> np.ndarray:
-            outside = ~is_crowd[target] * (theirs.areas[target] - most_shared).clip(0)
-            return np.flatnonzero(most_shared >= floor * (ours.areas[detection] + outside) * 0.999)
+            outside = ~is_crowd[target] * (target_runs.areas[target] - most_shared).clip(0)
+            return np.flatnonzero(most_shared >= floor * (runs.areas[detection] + outside) * 0.999)
 
-        kept = could_match(np.minimum(ours.areas[detection], theirs.areas[target]))
+        kept = could_match(np.minimum(runs.areas[detection], target_runs.areas[target]))
         detection, target = detection[kept], target[kept]
-        kept = could_match(theirs.most_between(target, start[detection], end[detection]))
+        kept = could_match(target_runs.most_between(target, start[detection], end[detection]))
         detection, target = detection[kept], target[kept]
 
-    shared = rle.shared_pixels(ours, detection, theirs, target)
+    shared = rle.shared_pixels(runs, detection, target_runs, target)
     pairs = Pairs.between(batch.detections, batch.targets, detection, target, shared)
-    columns = ours.areas, theirs.areas, theirs.checksums(), shared
+    columns = runs.areas, target_runs.areas, target_runs.checksums(), shared
     areas, target_areas, checksums, shared = (to_engine(c, batch.device) for c in columns)
     ends = pairs.counts, pairs.detection, pairs.target
     return _Reduced(areas, target_areas, checksums, *ends, shared)

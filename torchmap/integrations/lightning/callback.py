@@ -274,8 +274,8 @@ class MeanAveragePrecisionCallback(lightning.pytorch.Callback, pytorch_lightning
         return {self._key(prefix, k): v for k, v in values.items() if not math.isnan(v)}
 
     def _key(self, prefix: str, key: str) -> str:
-        own = f"{self.name}_{key}" if self.name else key
-        return f"{prefix}/{own}" if self.key_style == "val/map" else f"{prefix}_{own}"
+        named = f"{self.name}_{key}" if self.name else key
+        return f"{prefix}/{named}" if self.key_style == "val/map" else f"{prefix}_{named}"
 
 
 class _Final(torchmetrics.Metric):
