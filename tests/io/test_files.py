@@ -442,7 +442,8 @@ def test_file_names_never_give_way_to_ids(tmp_path):
     for file in found.iterdir():
         file.rename(file.with_name(f"{int(file.stem[3:])}.txt"))
     assert score(truth, found).scalars() == EXPECTED
-    assert score_coco(tmp_path, dataset, results).scalars() == EXPECTED  # stems in place of ids
+    stems = score_coco(tmp_path, dataset, results, found_options={"image_ids": "names"})
+    assert stems.scalars() == EXPECTED
     (found / "0.txt").unlink()
     (found / "5.txt").rename(found / "12.txt")
     with pytest.raises(InputError, match="does not list: '12'"):
