@@ -45,7 +45,7 @@ def batched_nms(
     the earlier box wins.
 
     Args:
-        boxes: `(N, 4)`, or `(N, 5)` or `(N, 8)` in a rotated `box_format`.
+        boxes: `(N, 4)`; `(N, 5)` or `(N, 8)` in a rotated `box_format`; `(N, 6)` in a 3D one.
         scores: `(N,)`.
         labels: `(N,)` whole numbers of any size.
         iou_threshold: A box is dropped if a kept one overlaps it by more than this.
@@ -66,7 +66,7 @@ def batched_nms(
 
 @torch.compiler.disable
 def box_iou(boxes1: Tensor, boxes2: Tensor, box_format: str = "xyxy") -> Tensor:
-    """The float64 `(N, M)` IoU of every pair of upright or rotated boxes; 0 for empty ones."""
+    """The float64 `(N, M)` IoU of every pair of upright, rotated or 3D boxes; 0 for empty ones."""
     first, first_format, home = _read_boxes(boxes1, "boxes1", box_format)
     second, second_format, _ = _read_boxes(boxes2, "boxes2", box_format)
     second = to_engine(second, device_of(first))

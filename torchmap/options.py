@@ -11,13 +11,20 @@ from torchmap.errors import InputError, fractions, numbers, one_of
 from torchmap.hierarchy import Ancestry, Hierarchy, ancestry_of
 from torchmap.protocols import FREQUENCIES, Interpolation, Matching, Protocol, ProtocolName
 
-BoxFormat = Literal["xyxy", "xywh", "cxcywh", "xywhr", "cxcywhr", "xyxyxyxy"]
+BoxFormat = Literal[
+    "xyxy", "xywh", "cxcywh", "xywhr", "cxcywhr", "xyxyxyxy", "xyzxyz", "xyzwhd", "cccwhd"
+]
 IouType = Literal["bbox", "segm", "keypoints", "boundary"]
 Average = Literal["macro", "micro"]
 Backend = Literal["pycocotools", "faster_coco_eval"]
 
 BOX_WIDTHS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xywhr": 5, "cxcywhr": 5, "xyxyxyxy": 8}
+BOX_WIDTHS |= {"xyzxyz": 6, "xyzwhd": 6, "cccwhd": 6}
 IOU_TYPES: tuple[IouType, ...] = get_args(IouType)
+
+
+def is_3d(box_format: str) -> bool:
+    return BOX_WIDTHS[box_format] == 6
 
 
 class AddedArguments(TypedDict, total=False):
@@ -27,7 +34,7 @@ class AddedArguments(TypedDict, total=False):
         protocol: A protocol's name, or a `Protocol`: the defaults for the rules. COCO's by default.
         nms_iou_threshold: Apply NMS within each image and class, before the cap.
         score_threshold: Drop detections that score below this.
-        area_ranges: Size ranges by name, as inclusive `(low, high)` areas.
+        area_ranges: Size ranges by name, as inclusive `(low, high)` areas or volumes.
         class_names: A list indexed by label, or a dict keyed by it.
         class_frequencies: In the same form, LVIS's "r", "c" or "f" for each class.
         matching: How detections choose their targets.
@@ -118,9 +125,10 @@ class Options:
         return replace(self, rules=rules, iou_types=(iou_type,), stated=stated)
 
     def known_ranges(self, normalized: bool) -> int:
-        """How many size ranges, with "all", mean anything. COCO's are in pixels."""
+        """How many size ranges, with "all", mean anything. COCO's are in square pixels."""
         are_cocos = set(self.rules.area_ranges) <= set(protocols.COCO.area_ranges)
-        return 1 if normalized and are_cocos else len(self.rules.range_names)
+        lacks_volumes = is_3d(self.box_format) and "area_ranges" not in self.stated
+        return 1 if are_cocos and (normalized or lacks_volumes) else len(self.rules.range_names)
 
     def what_is_kept(self) -> dict[str, Any]:
         """The facts that decide what a state holds. The other options may change freely."""
@@ -177,14 +185,16 @@ def parse_options(**arguments: Unpack[Arguments]) -> Options:
     iou_types, protocol = _iou_types(stated.get("iou_type", "bbox")), stated.get("protocol")
     if not isinstance(protocol, Protocol):
         protocol = protocols.PROTOCOLS[choice("protocol", list(protocols.PROTOCOLS))]
-    changes = _changes_to_rules(stated)
+    box_format, changes = choice("box_format", get_args(BoxFormat)), _changes_to_rules(stated)
+    if is_3d(box_format) and iou_types != ("bbox",):
+        raise InputError(f"{box_format!r} boxes are 3D, but masks and keypoints are 2D.")
     rules = keypoint_rules = replace(protocol, **changes) if changes else protocol
     if "keypoints" in iou_types:
         keypoint_rules = replace(protocols.for_keypoints(protocol), **changes)
     return Options(
         rules=keypoint_rules if iou_types == ("keypoints",) else rules,
         keypoint_rules=keypoint_rules,
-        box_format=choice("box_format", get_args(BoxFormat)),
+        box_format=box_format,
         iou_types=iou_types,
         class_metrics=choice("class_metrics", (False, True)),
         extended_summary=choice("extended_summary", (False, True)),

@@ -15,7 +15,7 @@ from torchmap.errors import InputError, LimitError, fractions, numbers, one_of
 
 Interpolation = Literal["101-point", "11-point", "continuous", "uninterpolated", "trapezoid"]
 Matching = Literal["coco", "voc", "best-overlap", "ultralytics", "openimages"]
-ProtocolName = Literal["coco", "voc", "voc07", "lvis", "ultralytics", "openimages"]
+ProtocolName = Literal["coco", "voc", "voc07", "lvis", "lvis-fixed", "ultralytics", "openimages"]
 Flag = Literal["iscrowd", "difficult", "ignore"]
 AreaRange = tuple[str, float, float]
 
@@ -56,6 +56,8 @@ class Protocol:
         drops_empty_detections: Whether a detection without an area counts nowhere.
         drops_empty_targets: The same for a target.
         reports_frequencies: Whether the summary gives AP for rare, common and frequent classes.
+        class_cap: How many of its highest scores each class keeps, over the whole data set.
+        drops_repeated_targets: Whether a target that equals an earlier one counts nowhere.
     """
 
     name: str
@@ -82,6 +84,8 @@ class Protocol:
     drops_empty_detections: bool = False
     drops_empty_targets: bool = False
     reports_frequencies: bool = False
+    class_cap: int | None = None
+    drops_repeated_targets: bool = False
 
     def __post_init__(self) -> None:
         one_of("matching", self.matching, get_args(Matching))
@@ -96,6 +100,14 @@ class Protocol:
                 f"reusable_by lists {min(required)!r}, but only an ignored target can absorb "
                 "several detections. List the flag in ignored_by too, or in neither."
             )
+        class_cap = (
+            None if self.class_cap is None else sorted_caps("class_cap", [self.class_cap])[0]
+        )
+        if class_cap and self.matching == "best-overlap":
+            raise InputError(
+                "A cap for each class is known only once all images are matched, so it needs a "
+                "matching that goes by score, and 'best-overlap' does not."
+            )
         recalls, reported = self.recall_thresholds, self.reported_ious
         if recalls is None or type(recalls) is _DefaultRecalls:
             recalls = _DefaultRecalls(grid(0, 1, 11 if self.interpolation == "11-point" else 101))
@@ -106,6 +118,7 @@ class Protocol:
             recall_thresholds=recalls,
             max_detections=sorted_caps("max_detections", self.max_detections),
             area_ranges=_area_ranges(self.area_ranges),
+            class_cap=class_cap,
             ignored_by=ignored_by,
             reusable_by=tuple(reusable_by),
             reported_ious=fractions("reported_ious", reported) if reported else (),
@@ -200,6 +213,7 @@ LVIS = Protocol(
     drops_empty_targets=True,
     reports_frequencies=True,
 )
+LVIS_FIXED = replace(LVIS, name="LVIS fixed AP", max_detections=(), class_cap=10_000)
 ULTRALYTICS = Protocol(
     "Ultralytics",
     iou_thresholds=tuple(np.array(COCO.iou_thresholds, np.float32).tolist()),
@@ -210,6 +224,7 @@ ULTRALYTICS = Protocol(
     ignored_by=(),
     crowd_overlap=False,
     single_precision=True,
+    drops_repeated_targets=True,
 )
 OPEN_IMAGES = Protocol(
     "Open Images",
@@ -228,6 +243,7 @@ PROTOCOLS = {
     "voc": VOC,
     "voc07": VOC07,
     "lvis": LVIS,
+    "lvis-fixed": LVIS_FIXED,
     "ultralytics": ULTRALYTICS,
     "openimages": OPEN_IMAGES,
 }

@@ -171,7 +171,7 @@ class Objects(Rows):
     """What detections and targets have in common."""
 
     labels: Array  # (N,)
-    boxes: Array | None = None  # (N, 4, 5 or 8): see `geometry.format_of`
+    boxes: Array | None = None  # (N, 4, 5, 6 or 8): see `geometry.format_of`
     keypoints: Array | None = None  # (N, K, 3)
     mask_pixels: Array | None = None  # (N,)
     mask_range: Array | None = None  # (N, 2), the least and greatest value of masks of floats

@@ -18,7 +18,7 @@ from torchmap.hierarchy import names_in
 from torchmap.inputs.sides import Side
 from torchmap.io.annotations import Annotations, Image, name_of
 from torchmap.io.readers import as_annotations
-from torchmap.options import BOX_WIDTHS, Options
+from torchmap.options import BOX_WIDTHS, Options, is_3d
 from torchmap.protocols import FREQUENCIES
 from torchmap.results.evaluation import Evaluation
 from torchmap.structures import Batch, ImageId
@@ -36,6 +36,11 @@ class GroundTruth:
     def of(
         cls, annotations: Annotations, options: Options, category_ids: CategoryIds | None = None
     ) -> GroundTruth:
+        if is_3d(options.box_format):
+            raise InputError(
+                f"{options.box_format!r} boxes are 3D, but {annotations.source} is read as 2D. "
+                "Pass the targets as tensors."
+            )
         if "scores" in annotations.columns:
             raise InputError("The ground truth has scores. Are the two sides swapped?")
         annotations = annotations.with_classes(names_in(options.class_hierarchy))

@@ -18,6 +18,8 @@ _RULES = {
     "classes scored in an image": ("federated", "verified"),
     "ignored targets": ("ignored_by", "reusable_by", "crowd_overlap", "crowd_is_target"),
     "empty shapes": ("drops_empty_detections", "drops_empty_targets"),
+    "repeated targets": ("drops_repeated_targets",),
+    "cap for each class": ("class_cap",),
     "cap": ("max_detections", "cap_per_image"),
     "overlap": ("inclusive_pixels", "single_precision"),
     "matching": ("matching",),
@@ -66,6 +68,8 @@ def _describe(rule: str, rules: Protocol) -> str:
         "empty shapes": ("kept", "detections dropped", "dropped")[
             rules.drops_empty_detections + rules.drops_empty_targets
         ],
+        "repeated targets": "dropped" if rules.drops_repeated_targets else "kept",
+        "cap for each class": f"{rules.class_cap:,}" if rules.class_cap else "none",
         "cap": f"{cap} an image{'' if rules.cap_per_image else ' and class'}" if cap else "none",
         "overlap": ("sides + 1 pixel" if rules.inclusive_pixels else "sides as given")
         + (", float32" if rules.single_precision else ""),

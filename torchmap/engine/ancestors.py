@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from torchmap.arrays.backend import Array, argsort, beside, cast, concat, nonzero, offsets, take
-from torchmap.arrays.primitives import descending, expand, indices, is_first, locate, unsort
-from torchmap.engine.cells import number_cells
+from torchmap.arrays.backend import Array, argsort, beside, cast, concat, nonzero, take
+from torchmap.arrays.primitives import expand, indices, is_first, locate
+from torchmap.engine.repeats import first_equal
 from torchmap.hierarchy import by_labels
 from torchmap.options import Options
 from torchmap.structures import Batch, ClassList, Targets
@@ -58,16 +58,4 @@ def _with_copies(table: _Table, links: np.ndarray) -> tuple[_Table, Array]:
 def _already_there(targets: Targets, source: Array) -> Array:
     """Whether each row is a copy of which the ground truth had its own, being expanded before."""
     is_copy = ~is_first(source)
-    (cell,) = number_cells([targets.image_of_row()], [targets.labels])
-    columns = [targets.mask_pixels, targets.mask_checksum]
-    for shapes in (targets.boxes, targets.keypoints):
-        if shapes is not None and len(shapes):
-            columns += list(shapes.reshape(len(shapes), -1).T)
-    keys = [cell, *(descending(cast(c, "float64")) for c in columns if c is not None)]
-    # Equal rows fall together, the given ones before the copies. A run's first row is its leader.
-    order = argsort(*keys, cast(is_copy, "int64"))
-    starts = is_first(take(cell, order))
-    for key in keys[1:]:
-        starts |= is_first(take(key, order))
-    leader = take(take(order, nonzero(starts)), offsets(starts)[1:] - 1)
-    return is_copy & ~take(is_copy, unsort(leader, order))
+    return is_copy & ~take(is_copy, first_equal(targets, cast(is_copy, "int64")))

@@ -33,7 +33,7 @@ class Measured(NamedTuple):
 
 def measure(outcomes: Outcomes, rules: Protocol, ranges: int, listed: Sequence[int]) -> Measured:
     """The classes are those that occur, and the `listed` ones."""
-    ranking = rank(outcomes, listed)
+    ranking = rank(outcomes, listed, rules.class_cap)
     return Measured(to_numpy(ranking.classes), average(ranking, rules, ranges), ranking)
 
 

@@ -28,6 +28,7 @@ from torchmap.arrays.backend import (
 )
 from torchmap.arrays.primitives import bit_of, descending, indices, run_of_row
 from torchmap.engine.cells import number_classes
+from torchmap.engine.class_cap import capped
 from torchmap.structures import Outcomes
 
 _MOST_GROUPS = 8  # each costs a pass over all rows
@@ -89,7 +90,7 @@ class Ranking:
         return take(column, take(self.order, self.match_position))
 
 
-def rank(outcomes: Outcomes, other_classes: Sequence[int] = ()) -> Ranking:
+def rank(outcomes: Outcomes, other_classes: Sequence[int], class_cap: int | None) -> Ranking:
     """Rank the detections. The classes are those that occur, and `other_classes`."""
     detections, targets = outcomes.detections, outcomes.targets
     others = beside(targets.labels, np.array(other_classes, np.int64))
@@ -98,6 +99,9 @@ def rank(outcomes: Outcomes, other_classes: Sequence[int] = ()) -> Ranking:
     )
     starts = offsets(count_by(class_of_row, len(classes)))
     order = _order(class_of_row, detections.scores, starts)
+    if class_cap is not None:
+        outcomes = capped(outcomes, order, starts, class_cap)
+        detections = outcomes.detections
     position = nonzero(take(detections.matched, order), len(outcomes.matches))
     target_order = argsort(target_class)
     return Ranking(

@@ -22,13 +22,14 @@ from torchmap.arrays.backend import (
 from torchmap.arrays.primitives import descending, indices, is_among, keep, unsort
 from torchmap.engine.cells import number_cells
 from torchmap.engine.pairs import Searched
+from torchmap.engine.repeats import first_equal
 from torchmap.geometry import shapes_of
 from torchmap.geometry.shapes import Shapes
 from torchmap.options import Options
 from torchmap.protocols import Protocol
 from torchmap.structures import CLASS_LISTS, Batch, Detections, Objects
 
-_NO_CAP = 2**31 - 1  # above every int32 rank
+NO_CAP = 2**31 - 1  # the rank of a detection that no cap admits
 
 
 class View(NamedTuple):
@@ -77,8 +78,10 @@ def assign_roles(batch: Batch, view: View, options: Options) -> Roles:
         required |= targets.flagged(["iscrowd"])
     if target_shapes.blank is not None:
         required &= ~target_shapes.blank
-    if rules.drops_empty_targets:
-        present = target_area > 0
+    if rules.drops_empty_targets or rules.drops_repeated_targets:
+        present = (target_area > 0) | (not rules.drops_empty_targets)
+        if rules.drops_repeated_targets:
+            present &= first_equal(targets) == target_rows
         target_rows, target_cell = nonzero(present), keep(target_cell, present)
         required &= present
     if rules.drops_empty_detections:
@@ -104,7 +107,7 @@ def assign_roles(batch: Batch, view: View, options: Options) -> Roles:
 
 
 def within_cap(rank: Array, cap: int | None) -> Array:
-    return rank < min(cap or _NO_CAP, _NO_CAP)
+    return rank < min(cap or NO_CAP, NO_CAP)
 
 
 def stated_area(objects: Objects, shapes: Shapes) -> Array:

@@ -29,15 +29,24 @@ class Kind(NamedTuple):
     recall_at_thresholds: bool = False
 
 
-def shared_area(bounds: Array, other: Array) -> Array:
-    """The area that each rectangle shares with its counterpart.
+def halves(rows: Array) -> tuple[Array, Array]:
+    """Of a row for each end of each axis, views of the low ends and of the high ones."""
+    return rows[: len(rows) // 2], rows[len(rows) // 2 :]
 
-    Rectangles are `(4, N)` here: a row each for left, top, right and bottom.
+
+def product(sides: Array) -> Array:
+    """Of a row for each of two or three axes."""
+    return sides[0] * sides[1] if len(sides) == 2 else sides[0] * sides[1] * sides[2]
+
+
+def shared_area(corners: Array, other: Array) -> Array:
+    """The area or volume that each upright box shares with its counterpart.
+
+    Boxes are columns here: a row each for left, top, right and bottom, or six such rows.
     """
-    xp = namespace(bounds)
-    sides = xp.minimum(bounds[2:], other[2:]) - xp.maximum(bounds[:2], other[:2])
-    sides = xp.maximum(sides, xp.zeros_like(sides))  # three times as fast as a scalar
-    return sides[0] * sides[1]
+    xp, (low, high), (other_low, other_high) = namespace(corners), halves(corners), halves(other)
+    sides = xp.minimum(high, other_high) - xp.maximum(low, other_low)
+    return product(xp.maximum(sides, xp.zeros_like(sides)))  # three times as fast as a scalar
 
 
 class Shapes(ABC):

@@ -62,11 +62,11 @@ def write_coco(
     for output in (path, ground_truth):
         _spare_annotations(output, may_be_results=output is path)
     detections = result.inputs.detections
-    is_rotated = detections.boxes is not None and detections.boxes.shape[1] > 4
-    if is_rotated or scored_fields(result.options) == {"masks"}:
+    is_plain = detections.boxes is None or detections.boxes.shape[1] == 4
+    if not is_plain or scored_fields(result.options) == {"masks"}:
         raise InputError(
             "Only upright boxes and keypoints can be written: masks are not kept, and COCO has no "
-            "rotated boxes."
+            "rotated or 3D boxes."
         )
     if result.normalized:
         raise InputError("The boxes are normalized, but COCO's are in pixels. Scale them first.")

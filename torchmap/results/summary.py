@@ -116,5 +116,6 @@ def describe_rules(rules: Protocol, iou_type: str, extras: Mapping[str, object])
     count = f" ({len(thresholds)} thresholds)" if len(thresholds) > 1 else ""
     parts = [iou_type, f"{overlap} {describe_ious(thresholds)}{count}", f"{interpolation} AP"]
     parts.append(f"{rules.matching} matching")
+    parts += [f"{rules.class_cap:,} detections a class"] if rules.class_cap else []
     parts += [f"{name} {value}" for name, value in extras.items() if value is not None]
     return f"{rules.name} rules: {', '.join(parts)}"

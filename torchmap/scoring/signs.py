@@ -22,15 +22,15 @@ from torchmap.arrays.backend import (
     take,
     to_numpy,
 )
-from torchmap.arrays.primitives import indices
+from torchmap.arrays.primitives import indices, keep
 from torchmap.engine.cells import number_cells
 from torchmap.engine.roles import View
 from torchmap.geometry import scored_fields
 from torchmap.geometry.boxes import box_shapes
 from torchmap.geometry.scale import SMALLEST_PIXEL, Scale
 from torchmap.inputs.checks import Tally, describe_image
-from torchmap.options import Options
-from torchmap.structures import Batch, ImageId, Objects, Outcomes, Targets
+from torchmap.options import Options, is_3d
+from torchmap.structures import Batch, ImageId, Objects, Outcomes, TargetOutcomes, Targets
 
 _SLACK = 2  # pixels by which a rounded box may fall short of its object
 
@@ -55,12 +55,14 @@ class Signs:
         unranked: The detections that were left out for their NaN score.
         overfull: For each view, the fullest cell if it exceeds the cap: its number of targets, its
             image, and the view.
+        class_sizes: The number of targets of each class, if there is a cap for each class.
     """
 
     counts: Counter[str]
     unranked: Tally
     malformed: Tally
     overfull: list[tuple[int, str, View]]
+    class_sizes: Counter[int]
     predicted_scale: Scale
     target_scale: Scale
     scores: Range = Range()
@@ -82,7 +84,8 @@ class Signs:
         detections, targets, ranges = batch.detections, batch.targets, _ranges(batch)
         highest = [ranges.pop(side, Range()).high for side in ("detections", "targets")]
         scales = Scale(len(detections)), Scale(len(targets))
-        if min(highest) < SMALLEST_PIXEL and scored_fields(options) != {"masks"}:
+        may_be_fractions = scored_fields(options) != {"masks"} and not is_3d(options.box_format)
+        if min(highest) < SMALLEST_PIXEL and may_be_fractions:
             scales = _scale(detections, options.box_format), _scale(targets, options.box_format)
 
         first = next(iter(outcomes.values()))
@@ -97,6 +100,7 @@ class Signs:
             unranked,
             Tally.of(malformed, detections, ids),
             list(_overfull(outcomes, ids, options)),
+            _class_sizes(first.targets, options),
             scales[0],
             scales[1],
             **ranges,
@@ -155,7 +159,8 @@ def _flags(targets: Targets, counted: Array, options: Options) -> Iterator[tuple
             yield flag, getattr(targets, flag) & (counted != 0)
     if (angles := _angles(targets)) is not None:
         yield "fractional angles", angles != angles.round()
-    if targets.area is not None and (rules.area_ranges or "keypoints" in options.iou_types):
+    uses_areas = rules.area_ranges or "keypoints" in options.iou_types
+    if targets.area is not None and uses_areas and not is_3d(options.box_format):  # in any unit
         area = cast(targets.area, "float64")
         is_placeholder = area <= 1
         if targets.mask_pixels is not None:
@@ -167,6 +172,12 @@ def _flags(targets: Targets, counted: Array, options: Options) -> Iterator[tuple
             yield "areas beyond their box", area > (width + _SLACK) * (height + _SLACK)
         yield "placeholder areas", is_placeholder
         yield "areas", area == area
+
+
+def _class_sizes(targets: TargetOutcomes, options: Options) -> Counter[int]:
+    if not (options.rules.class_cap and options.warn_on_many_detections):
+        return Counter()
+    return Counter(keep(targets.labels, targets.counted & 1).tolist())
 
 
 def _overfull(
