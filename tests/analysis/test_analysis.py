@@ -49,7 +49,7 @@ def test_counts_against_pycocotools(threshold, confidence, device):
     result = fed(preds, targets, device=device).evaluate()
     table = analysis.operating_point(result, confidence, threshold).per_class
     assert np.column_stack([table[key] for key in ("tp", "fp", "fn")]).tolist() == counts.tolist()
-    worst = analysis.worst_images(result, None, confidence, threshold)
+    worst = analysis.worst_images(result, None, confidence or 0, threshold)
     assert [worst[key].sum() for key in ("tp", "fp", "fn")] == counts.sum(0).tolist()
     assert (np.diff(worst["errors"]) <= 0).all()
 

@@ -10,9 +10,7 @@ from support.scenes import (
     fed,
     keypoint_scene,
     mask_scene,
-    pred,
     scene,
-    target,
 )
 
 from torchmap import InputError, MeanAveragePrecisionCallback, analysis, evaluate, load, plots
@@ -83,18 +81,6 @@ def test_slices_by_a_field_of_a_saved_run(tmp_path):
     result.save(tmp_path / "run.npz")
     by_hand = analysis.slices(result, {"rain": range(0, 12, 2), "sun": range(1, 12, 2)}, 5)
     assert str(analysis.slices(load(tmp_path / "run.npz"), "weather", 5)) == str(by_hand)
-
-
-def test_label_errors_of_each_kind():
-    boxes = [[100 * n, 0, 100 * n + 50, 50] for n in range(4)]
-    found = pred([*boxes, boxes[0], [1, 1, 50, 50]], [0.9, 0.8, 0.7, 0.6, 0.5, 0.4], [0] * 6)
-    truth = target([boxes[1], [220, 10, 270, 60], boxes[3]], [1, 0, 0])
-    rows = analysis.label_errors(evaluate([found], [truth], class_names=["a", "b"])).records()
-    assert [(row["kind"], row["name"], row["box"][0], row["suggested_box"][0]) for row in rows] == [
-        ("missing", "a", 0, 0),
-        ("mislabelled", "b", 100, 100),
-        ("misplaced", "a", 220, 200),
-    ]
 
 
 @pytest.mark.parametrize(

@@ -4,17 +4,12 @@ Where a function takes `iou`, the default is 0.5, or the lowest threshold if 0.5
 """
 
 from torchmap.analysis.confusion import ConfusionMatrix, confusion_matrix
+from torchmap.analysis.detections import matches, ranked_detections
 from torchmap.analysis.groups import slices
-from torchmap.analysis.images import subset, worst_images
+from torchmap.analysis.images import per_image, subset, worst_images
 from torchmap.analysis.labels import label_errors
 from torchmap.analysis.nms import nms_sweep
-from torchmap.analysis.operating import (
-    OperatingPoint,
-    best_f1,
-    operating_point,
-    pr_curve,
-    ranked_detections,
-)
+from torchmap.analysis.operating import OperatingPoint, best_f1, operating_point, pr_curve
 from torchmap.analysis.protocols import reconcile
 from torchmap.analysis.thresholds import Calibration, calibration, confidence_for
 from torchmap.analysis.tide import error_breakdown
@@ -34,8 +29,10 @@ __all__ = [
     "confusion_matrix",
     "error_breakdown",
     "label_errors",
+    "matches",
     "nms_sweep",
     "operating_point",
+    "per_image",
     "pr_curve",
     "ranked_detections",
     "reconcile",

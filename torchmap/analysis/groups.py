@@ -13,6 +13,7 @@ from torchmap.analysis.uncertainty import bootstrap, class_aps, interval
 from torchmap.arrays.backend import beside, take
 from torchmap.engine.accumulate import Copies
 from torchmap.errors import InputError
+from torchmap.results.defaults import SAMPLES, SEED
 from torchmap.results.evaluation import Evaluation
 from torchmap.results.tables import Table
 
@@ -20,10 +21,10 @@ from torchmap.results.tables import Table
 def slices(
     result: Evaluation,
     groups: Mapping[Any, Any] | str,
-    samples: int = 100,
+    samples: int = SAMPLES,
     *,
     level: float = 0.95,
-    seed: int = 0,
+    seed: int = SEED,
 ) -> Table:
     """Each group's mAP with its interval, and its `gap` to what is `expected` of such a group.
 

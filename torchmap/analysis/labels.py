@@ -2,65 +2,66 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from torchmap.analysis.pairing import Pairing, for_each_block
-from torchmap.analysis.positives import chosen_iou
+from torchmap.analysis.places import bounds_of, box_column
+from torchmap.analysis.positives import chosen_iou, confident, require_evaluation
 from torchmap.arrays.backend import argsort, to_numpy
 from torchmap.arrays.primitives import descending, is_first, keep
 from torchmap.engine.nms import survivors
-from torchmap.geometry.boxes import box_shapes, convert_boxes, format_of
+from torchmap.geometry.boxes import box_shapes
+from torchmap.results.defaults import CONFIDENCE
 from torchmap.results.evaluation import Evaluation
 from torchmap.results.tables import Table
-from torchmap.structures import Objects
 
 KINDS = ("missing", "mislabelled", "misplaced")
 _NEARBY = 0.15  # overlap with a target that a detection may have been meant for
+_SAME_OBJECT = 0.4  # overlap above which two detections speak of one missing object
 
 
-def label_errors(result: Evaluation, count: int | None = 50, iou: float | None = None) -> Table:
+def label_errors(
+    result: Evaluation,
+    count: int | None = 50,
+    iou: float | None = None,
+    confidence: float | None = CONFIDENCE,
+) -> Table:
     """The `count` likeliest errors in the annotations, for a person to check; with `None`, all.
 
-    Each comes from a false positive. It suggests that a target is *mislabelled* if it lies on one
-    of another class, *misplaced* if it lies near one of its own, and else that one is *missing*.
-    `suspicion` is its score, less that of any detection that confirms the target as it is.
+    Each comes from a false positive that scores `confidence` or more. It suggests that a target is
+    *mislabelled* if it lies on one of another class, *misplaced* if it lies near one of its own,
+    and else that one is *missing*. `suspicion` is its `score`, less that of any detection that
+    confirms the target as it is.
 
-    `box` and `name` are the annotation's, or for a missing one the detection's. Boxes are xyxy.
+    `box` and `name` are the annotation's, or for a missing one the detection's. Boxes are xyxy
+    bounds. `index` and `target` are the places of the two in their image, as in `matches`.
     """
+    require_evaluation(result)
     result = result.by_class
-    threshold, box_format = chosen_iou(result, iou), result.options.box_format
-    blocks = for_each_block(
-        result, threshold, lambda p: (_suspects(p, threshold, box_format), len(p.block))
-    )
-    first_images = np.cumsum([0, *(images for _, images in blocks)])
-    for (block, _), first in zip(blocks, first_images):
-        block["image"] += first
-    found = {key: np.concatenate([block[key] for block, _ in blocks]) for key in blocks[0][0]}
-    order, names = np.argsort(-found["suspicion"], kind="stable")[:count], result.class_names
-    found = {key: column[order] for key, column in found.items()}
+    threshold = chosen_iou(result, iou)
+    blocks = for_each_block(result, threshold, partial(_suspects, result, confidence))
+    found = Table({key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]})
+    found = found.where(np.argsort(-found["suspicion"], kind="stable")[:count])
+    names, digits = result.class_names, 4 if result.normalized else 1
     table = Table(
         kind=[KINDS[kind] for kind in found["kind"]],
         image_id=[result.image_ids[image] for image in found["image"]],
         suspicion=found["suspicion"],
         name=[names[index] for index in found["name"]],
-        box=list(map(tuple, found["box"].round(_digits(result.normalized)).tolist())),
+        box=box_column(found["box"], digits),
         suggested_name=[names[index] for index in found["suggested_name"]],
-        suggested_box=list(
-            map(tuple, found["suggested_box"].round(_digits(result.normalized)).tolist())
-        ),
+        suggested_box=box_column(found["suggested_box"], digits),
+        **{key: found[key] for key in ("score", "index", "target")},
     )
     if result.image_files is not None:
         table["file"] = [result.image_files[image] for image in found["image"]]
     return table
 
 
-def _digits(normalized: bool) -> int:
-    return 4 if normalized else 1
-
-
-def _suspects(pairing: Pairing, iou: float, box_format: str) -> dict[str, Any]:
+def _suspects(result: Evaluation, confidence: float | None, pairing: Pairing) -> Table:
+    iou = pairing.positives.iou
     detections, targets = pairing.block.detections, pairing.block.targets
     scores = pairing.positives.scores.astype(np.float64)
     if not 0 <= scores.min(initial=0) <= scores.max(initial=0) <= 1:
@@ -70,6 +71,7 @@ def _suspects(pairing: Pairing, iou: float, box_format: str) -> dict[str, Any]:
 
     # A detection on or near a target speaks about that target, as far as nothing confirms it.
     false = pairing.positives.false & ~to_numpy(pairing.shapes[0].malformed)
+    false &= confident(pairing.positives.scores, confidence)
     detection, target, overlap = pairing.edges_across_classes(
         false, pairing.required, min(_NEARBY, iou)
     )
@@ -86,27 +88,21 @@ def _suspects(pairing: Pairing, iou: float, box_format: str) -> dict[str, Any]:
     best = best[argsort(target[best], descending(claim[best]))]
     best = keep(best, is_first(target[best]))
 
-    boxes, image = _upright(detections, box_format), to_numpy(detections.image_of_row())
-    alone = np.flatnonzero(missing > 0)
-    alone = keep(
-        alone, survivors(box_shapes(boxes[alone], "xyxy"), missing[alone], image[alone], 0.4)
+    boxes, target_boxes = (bounds_of(side, pairing.block, result) for side in (detections, targets))
+    image, alone = to_numpy(detections.image_of_row()), np.flatnonzero(missing > 0)
+    shapes = box_shapes(boxes[alone], "xyzxyz" if boxes.shape[1] == 6 else "xyxy")
+    alone = keep(alone, survivors(shapes, missing[alone], image[alone], _SAME_OBJECT))
+    rows, target = np.append(alone, detection[best]), target[best]
+    place = target - targets.starts()[image[detection[best]]]
+    return Table(
+        kind=np.append(alone * 0, 1 + same[best]),
+        image=pairing.first_image + image[rows],
+        suspicion=np.append(missing[alone], claim[best]),
+        name=np.append(pairing.predicted[alone], pairing.actual[target]),
+        box=np.vstack([boxes[alone], target_boxes[target]]),
+        suggested_name=pairing.predicted[rows],
+        suggested_box=boxes[rows],
+        score=pairing.positives.scores[rows],
+        index=rows - detections.starts()[image[rows]],
+        target=np.append(np.full(len(alone), -1), place),
     )
-    rows = np.concatenate([alone, detection[best]])
-    return {
-        "kind": np.concatenate([alone * 0, 1 + same[best]]),
-        "image": image[rows],
-        "suspicion": np.concatenate([missing[alone], claim[best]]),
-        "name": np.concatenate([pairing.predicted[alone], pairing.actual[target[best]]]),
-        "box": np.concatenate([boxes[alone], _upright(targets, box_format)[target[best]]]),
-        "suggested_name": pairing.predicted[rows],
-        "suggested_box": boxes[rows],
-    }
-
-
-def _upright(objects: Objects, box_format: str) -> np.ndarray:
-    """xyxy bounds, or NaN for shapes without a box."""
-    if objects.boxes is None:
-        return np.full((len(objects), 4), np.nan)
-    corners = convert_boxes(objects.boxes, format_of(objects.boxes, box_format), "xyxyxyxy")
-    points = to_numpy(corners).reshape(-1, 4, 2)
-    return np.hstack([points.min(1), points.max(1)])

@@ -10,13 +10,15 @@ import numpy as np
 
 from torchmap.analysis.positives import (
     Positives,
-    class_index,
     class_of_rows,
     confident,
+    no_such_class,
+    of_class,
     positives_at,
     ratio,
+    require_evaluation,
 )
-from torchmap.arrays.backend import argsort, offsets, to_numpy
+from torchmap.arrays.backend import argsort, to_numpy
 from torchmap.arrays.primitives import descending, keep
 from torchmap.errors import InputError
 from torchmap.results.evaluation import Evaluation
@@ -59,12 +61,15 @@ def operating_point(
     """What a deployment gets that keeps the scores of `confidence` or more; by default, all.
 
     `confidence` may also be the table of `confidence_for`, or a dict by label or class name.
+    The classes are then told apart, even under `average="micro"`.
     """
-    positives = positives_at(result, iou)
-    classes = class_of_rows(result)
+    require_evaluation(result)
     if isinstance(confidence, Mapping):
-        own = _thresholds(result, confidence).astype(positives.scores.dtype)
-        kept, confidence = positives.scores >= own[classes], None
+        result = result.by_class
+    positives, classes = positives_at(result, iou), class_of_rows(result)
+    if isinstance(confidence, Mapping):
+        thresholds = _thresholds(result, confidence).astype(positives.scores.dtype)
+        kept, confidence = positives.scores >= thresholds[classes], None
     else:
         kept = confident(positives.scores, confidence)
     tp, fp = (
@@ -77,37 +82,35 @@ def operating_point(
     return OperatingPoint(confidence, positives.iou, **total, per_class=table)
 
 
+def _thresholds(result: Evaluation, given: Mapping[Any, Any]) -> np.ndarray:
+    """Each class's threshold. Only a table may hold other classes too, as from another data set."""
+    labels, names = result.labels.tolist(), result.class_names
+    if isinstance(given, Table):
+        given = dict(zip(given["label"].tolist(), given["confidence"]))
+    else:
+        given = {np.asarray(key).item(): value for key, value in given.items()}
+        if unknown := given.keys() - {*labels, *names}:
+            raise no_such_class(result, min(unknown, key=str))
+    thresholds = [given.get(label, given.get(name)) for label, name in zip(labels, names)]
+    if None in thresholds:
+        lacking = names[thresholds.index(None)]
+        raise InputError(f"There is no confidence for the class {lacking!r}. Give each class one.")
+    return np.array(thresholds, np.float64)
+
+
 def pr_curve(result: Evaluation, label: int | str | None = None, iou: float | None = None) -> Table:
     """A row for each confidence that changes a count, from the highest down.
 
     `label` is a class's label or name. Without it, all classes are ranked together.
     """
-    return curve_of(
-        result, positives_at(result, iou), None if label is None else class_index(result, label)
-    )
-
-
-def _thresholds(result: Evaluation, given: Mapping[Any, Any]) -> np.ndarray:
-    pairs = (
-        zip(given["label"].tolist(), given["confidence"])
-        if isinstance(given, Table)
-        else given.items()
-    )
-    known = set(result.labels.tolist())
-    own = {
-        class_index(result, k): v for k, v in pairs if k in known or not isinstance(given, Table)
-    }
-    if lacking := [name for index, name in enumerate(result.class_names) if index not in own]:
-        raise InputError(
-            f"There is no confidence for the class {lacking[0]!r}. Give each class one."
-        )
-    return np.array([own[index] for index in range(len(own))], np.float64)
+    result, index = of_class(result, label)
+    return curve_of(result, positives_at(result, iou), index)
 
 
 def curve_of(result: Evaluation, positives: Positives, index: int | None) -> Table:
     """`pr_curve` for the class at this place, or for all."""
     rows, targets = ranked_rows(result, positives, index)
-    rows = keep(rows, (positives.true | positives.false)[rows])
+    rows = keep(rows, positives.true[rows] | positives.false[rows])
     scores, tp = positives.scores[rows], positives.true[rows].cumsum()
     last = np.flatnonzero(np.append(scores[1:] != scores[:-1], True)[: len(rows)])
     return Table(confidence=scores[last], **rates(tp[last], last + 1 - tp[last], targets))
@@ -120,44 +123,15 @@ def best_f1(
 
     With a label, the counts and rates are that class's.
     """
-    curve = pr_curve(result, label, iou)
+    result, index = of_class(result, label)
+    curve = curve_of(result, positives_at(result, iou), index)
     best = float(curve["confidence"][curve["f1"].argmax()]) if len(curve["f1"]) else None
     point = operating_point(result, best, iou)
-    if label is None:
+    if index is None:
         return point
-    own = point.per_class.where(np.array([class_index(result, label)]))
-    totals = {key: own[key].item() for key in own.keys() - {"label", "name"}}
-    return OperatingPoint(best, point.iou, **totals, per_class=own)
-
-
-def ranked_detections(
-    result: Evaluation, label: int | str | None = None, iou: float | None = None
-) -> Table:
-    """Each detection's outcome, with the running counts of its class, in the order that AP uses.
-
-    `index` is its place among the detections of its image that NMS and `score_threshold` left.
-    """
-    positives, detections = positives_at(result, iou), result.ranking.outcomes.detections
-    rows = (
-        to_numpy(result.ranking.order)
-        if label is None
-        else ranked_rows(result, positives, class_index(result, label))[0]
-    )
-    classes, image = class_of_rows(result)[rows], to_numpy(detections.image_of_row())[rows]
-    first = np.searchsorted(classes, classes)
-    tp, fp = (
-        sums[1:] - sums[first]
-        for sums in (offsets(positives.true[rows]), offsets(positives.false[rows]))
-    )
-    return Table(
-        label=result.labels[classes],
-        name=np.array(result.class_names, object)[classes],
-        image_id=np.array(result.image_ids, object)[image],
-        index=rows - detections.starts()[image],
-        score=positives.scores[rows],
-        outcome=np.array(OUTCOMES, object)[positives.true[rows] + 2 * positives.false[rows]],
-        **rates(tp, fp, result.target_counts[classes]),
-    )
+    row = point.per_class.where(np.array([index]))
+    totals = {key: row[key].item() for key in row.keys() - {"label", "name"}}
+    return OperatingPoint(best, point.iou, **totals, per_class=row)
 
 
 def ranked_rows(

@@ -26,7 +26,8 @@ class Pairing:
     """The engine's matches in a block of images. Columns are NumPy, by row of the block."""
 
     block: Batch
-    shapes: tuple[Shapes, Shapes]
+    first_image: int
+    shapes: list[Shapes]  # the detections' and the targets'
     positives: Positives
     predicted: np.ndarray  # each detection's place among the result's classes
     actual: np.ndarray  # each target's
@@ -44,9 +45,9 @@ class Pairing:
     ) -> Edges:
         """The overlaps of `floor` or more between the flagged rows of each image."""
         tables, sides = (self.block.detections, self.block.targets), []
-        for own, table, flags in zip(self.shapes, tables, (detections, targets)):
-            rows = beside(own.area, np.flatnonzero(flags & ~to_numpy(own.malformed)))
-            sides.append(Searched(own, rows, take(table.image_of_row(), rows)))
+        for shapes, table, flags in zip(self.shapes, tables, (detections, targets)):
+            rows = beside(shapes.area, np.flatnonzero(flags & ~to_numpy(shapes.malformed)))
+            sides.append(Searched(shapes, rows, take(table.image_of_row(), rows)))
         detection, target, overlap = find_edges(sides[0], sides[1], None, floor)
         columns = take(sides[0].rows, detection), take(sides[1].rows, target), overlap
         return Edges(*map(to_numpy, columns))
@@ -68,9 +69,7 @@ def for_each_block(
         true_row, its_target = (
             to_numpy(keep(rows, in_lane)) for rows in outcomes.pairs.rows_in(*sides)
         )
-        ours, theirs = (
-            shapes_of(side, block, result.view.iou_type, result.options) for side in sides
-        )
+        shapes = [shapes_of(side, block, result.view.iou_type, result.options) for side in sides]
         predicted, actual = (
             to_numpy(classes[first[images.start] : first[images.stop]])
             for classes, first in zip((ranking.class_of_row, ranking.target_class), starts)
@@ -79,7 +78,15 @@ def for_each_block(
         required = to_numpy((outcomes.targets.counted & 1) != 0)
         return work(
             Pairing(
-                block, (ours, theirs), positives, predicted, actual, required, true_row, its_target
+                block,
+                images.start,
+                shapes,
+                positives,
+                predicted,
+                actual,
+                required,
+                true_row,
+                its_target,
             )
         )
 

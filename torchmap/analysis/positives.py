@@ -28,6 +28,15 @@ class Positives:
     false: np.ndarray
 
 
+def require_evaluation(*results: Evaluation) -> None:
+    for result in results:
+        if not isinstance(result, Evaluation):
+            raise TypeError(
+                "Expected an Evaluation, as from evaluate(), metric.evaluate() or the callback's "
+                f".evaluation, and not the dict of compute(); got a {type(result).__name__}."
+            )
+
+
 def chosen_iou(result: Evaluation, iou: float | None) -> float:
     """The threshold that `iou` stands for: the result's own, where it has one that close."""
     rules = result.rules
@@ -37,7 +46,7 @@ def chosen_iou(result: Evaluation, iou: float | None) -> float:
     return min(rules.iou_thresholds) if iou is None else wanted
 
 
-def _options_at(result: Evaluation, ious: Sequence[float]) -> Options:
+def options_at(result: Evaluation, ious: Sequence[float]) -> Options:
     """The result's options with these thresholds, all sizes together, and its largest cap."""
     caps = result.rules.max_detections[-1:]
     rules = replace(result.rules, iou_thresholds=tuple(ious), area_ranges=(), max_detections=caps)
@@ -45,10 +54,10 @@ def _options_at(result: Evaluation, ious: Sequence[float]) -> Options:
 
 
 def having(result: Evaluation, ious: Sequence[float]) -> Evaluation:
-    """`scored` if it has these thresholds; otherwise the engine matches its inputs at them."""
+    """`result` if it has these thresholds; otherwise the engine matches its inputs at them."""
     if all(result.rules.threshold_index(iou) is not None for iou in ious):
         return result
-    return result.matched_again(_options_at(result, ious))
+    return result.matched_again(options_at(result, ious))
 
 
 def positives_at(result: Evaluation, iou: float | None) -> Positives:
@@ -85,12 +94,31 @@ def confident(scores: np.ndarray, confidence: float | None) -> np.ndarray:
 
 def class_index(result: Evaluation, label: int | str) -> int:
     """The place of a class among `result.labels`, given its label or its name."""
-    choices: list[int | str] = (
-        list(result.class_names) if isinstance(label, str) else result.labels.tolist()
-    )
-    if label not in choices:
-        raise InputError(f"There is no class {label!r}. The classes begin {choices[:8]}.")
+    if label not in (choices := _known_as(result, label)):
+        raise no_such_class(result, label)
     return choices.index(label)
+
+
+def no_such_class(result: Evaluation, label: int | str) -> InputError:
+    choices = _known_as(result, label)
+    return InputError(f"There is no class {label!r}. The classes begin {choices[:8]}.")
+
+
+def _known_as(result: Evaluation, like: int | str) -> list[int | str]:
+    return list(result.class_names) if isinstance(like, str) else result.labels.tolist()
+
+
+def of_class(result: Evaluation, label: int | str | None) -> tuple[Evaluation, int | None]:
+    """The evaluation in which to look at one class or at all, and the place of that class."""
+    require_evaluation(result)
+    if label is None:
+        return result, None
+    return result.by_class, class_index(result.by_class, label)
+
+
+def required_targets(result: Evaluation) -> np.ndarray:
+    """Whether each target has to be found."""
+    return to_numpy((result.ranking.outcomes.targets.counted & 1) != 0)
 
 
 def class_of_rows(result: Evaluation) -> np.ndarray:

@@ -20,6 +20,7 @@ from torchmap.engine.accumulate import Copies
 from torchmap.engine.averages import average
 from torchmap.errors import InputError, one_of
 from torchmap.results import summary
+from torchmap.results.defaults import SAMPLES, SEED
 from torchmap.results.evaluation import Evaluation
 from torchmap.results.tables import Table
 from torchmap.structures import ImageId
@@ -44,10 +45,10 @@ def resampled(result: Evaluation, copies: Sequence[int] | np.ndarray) -> dict[st
 
 def bootstrap(
     result: Evaluation,
-    samples: int = 200,
+    samples: int = SAMPLES,
     *,
     level: float = 0.95,
-    seed: int = 0,
+    seed: int = SEED,
     metrics: Sequence[str] | None = None,
 ) -> Table:
     """An interval around each value of the summary, from random halves of the images.
@@ -70,10 +71,10 @@ def bootstrap(
 def compare(
     a: Evaluation,
     b: Evaluation,
-    samples: int = 200,
+    samples: int = SAMPLES,
     *,
     level: float = 0.95,
-    seed: int = 0,
+    seed: int = SEED,
     metrics: Sequence[str] | None = None,
     by_class: bool = False,
 ) -> Table:

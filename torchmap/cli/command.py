@@ -12,12 +12,12 @@ import msgspec
 
 from torchmap import analysis
 from torchmap.cli.inputs import evaluate_inputs, refuse_input
+from torchmap.results.defaults import SAMPLES
 from torchmap.results.evaluation import Evaluation
 from torchmap.results.summary import describe_ious
 from torchmap.results.tables import Table, printable
 from torchmap.results.writing import check_outputs, write_whole
 
-_COMPARISON_SAMPLES = 200
 _HEADINGS = {"name": "class", "iou": "IoU", "ap": "AP", "ap_50": "AP50", "ap_75": "AP75"}
 _HEADINGS |= {"tp": "TP", "fp": "FP", "fn": "FN"}
 
@@ -41,7 +41,7 @@ def run(args: Namespace) -> None:
     }
     sections = [(f"{result.describe_rules()}\n{result.describe_data()}", result.summary_table())]
     if len(results) == 2:
-        samples = args.bootstrap or _COMPARISON_SAMPLES
+        samples = args.bootstrap or SAMPLES
         comparison = analysis.compare(result, results[1], samples=samples, seed=args.seed)
         document["comparison"] = comparison.records()
         legend = "\n".join(f"{key}: {printable(path)}" for key, path in zip("ab", args.det))
