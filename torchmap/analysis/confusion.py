@@ -91,7 +91,7 @@ def confusion_matrix(
     def count(pairing: Pairing) -> tuple[np.ndarray, np.ndarray]:
         kept = confident(pairing.positives.scores, confidence)
         false, missed = pairing.positives.false & kept, pairing.missed(confidence)
-        detection, target = _mistaken(pairing, false, missed, threshold)
+        detection, target = mistaken_pairs(pairing, false, missed, threshold)
         false[detection], missed[target] = False, False
         groups = (
             (pairing.predicted, pairing.positives.true & kept),
@@ -111,7 +111,7 @@ def confusion_matrix(
     return ConfusionMatrix(threshold, confidence, [*result.class_names, "background"], cells)
 
 
-def _mistaken(
+def mistaken_pairs(
     pairing: Pairing, false: np.ndarray, missed: np.ndarray, iou: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pairs of a false positive and a missed target of another class."""
