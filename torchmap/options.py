@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypedDict, Unpack, get_args
 
 from torchmap import protocols
 from torchmap.errors import InputError, fractions, numbers, one_of
-from torchmap.hierarchy import Ancestry, Hierarchy, ancestry_of
+from torchmap.hierarchy import Ancestry, Class, Hierarchy, ancestry_of
 from torchmap.protocols import FREQUENCIES, Interpolation, Matching, Protocol, ProtocolName
 
 BoxFormat = Literal[
@@ -17,6 +18,7 @@ BoxFormat = Literal[
 IouType = Literal["bbox", "segm", "keypoints", "boundary"]
 Average = Literal["macro", "micro"]
 Backend = Literal["pycocotools", "faster_coco_eval"]
+Sigmas = tuple[float, ...]
 
 BOX_WIDTHS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xywhr": 5, "cxcywhr": 5, "xyxyxyxy": 8}
 BOX_WIDTHS |= {"xyzxyz": 6, "xyzwhd": 6, "cccwhd": 6}
@@ -39,7 +41,8 @@ class AddedArguments(TypedDict, total=False):
         class_frequencies: In the same form, LVIS's "r", "c" or "f" for each class.
         matching: How detections choose their targets.
         interpolation: How a precision-recall curve becomes an AP.
-        keypoint_sigmas: One for each keypoint. The default is COCO's person skeleton.
+        keypoint_sigmas: One for each keypoint, or a dict of such lists by label or class name. The
+            default is COCO's person skeleton.
         band_width: For boundary IoU, as a fraction of the image's diagonal. The default is 0.02.
         class_hierarchy: Each class's parent or parents, by label or name; or the JSON file of Open
             Images. A target also counts for its ancestors.
@@ -54,7 +57,7 @@ class AddedArguments(TypedDict, total=False):
     class_frequencies: Sequence[str] | Mapping[int, str] | None
     matching: Matching | None
     interpolation: Interpolation | None
-    keypoint_sigmas: Iterable[float] | None
+    keypoint_sigmas: Iterable[float] | Mapping[Any, Iterable[float]] | None
     band_width: float | None
     class_hierarchy: Hierarchy | None
     warn_on_many_detections: bool
@@ -109,12 +112,18 @@ class Options:
     score_threshold: float | None
     class_names: Mapping[int, str]
     class_frequencies: Mapping[int, str]
-    keypoint_sigmas: tuple[float, ...]
+    keypoint_sigmas: Sigmas | dict[Class, Sigmas]
     warn_on_many_detections: bool
     band_width: float
     band_floor: float  # the least IoU of two masks whose bands are compared
     class_hierarchy: Ancestry = field(repr=False)
     stated: Mapping[str, Any] = field(compare=False, repr=False)
+
+    @property
+    def keypoint_count(self) -> int:
+        """That of the longest skeleton."""
+        sigmas = self.keypoint_sigmas
+        return max(map(len, sigmas.values())) if isinstance(sigmas, dict) else len(sigmas)
 
     def only(self, iou_type: str) -> Options:
         """The options for one of the IoU types."""
@@ -140,7 +149,8 @@ class Options:
             "score_threshold": self.score_threshold,
             "protocol flags": list(self.rules.ignored_by),
             "lists of classes": list(self.rules.class_lists),
-            "number of keypoint_sigmas": len(self.keypoint_sigmas),
+            "number of keypoint_sigmas": self.keypoint_count,
+            "keypoint_sigmas for each class": isinstance(self.keypoint_sigmas, dict),
         } | (bands if "boundary" in self.iou_types else {})
 
     def arguments(self) -> dict[str, Any]:
@@ -203,7 +213,7 @@ def parse_options(**arguments: Unpack[Arguments]) -> Options:
         score_threshold=number("score_threshold", numbers),
         class_names=by_label("class_names", stated.get("class_names")),
         class_frequencies=_frequencies(stated.get("class_frequencies")),
-        keypoint_sigmas=_sigmas(stated.get("keypoint_sigmas")),
+        keypoint_sigmas=_skeletons(stated.get("keypoint_sigmas", protocols.COCO_SIGMAS)),
         warn_on_many_detections=choice("warn_on_many_detections", (True, False)),
         stated=stated,
         band_width=_band_width(stated.get("band_width", _BAND_WIDTH)),
@@ -257,9 +267,17 @@ def _frequencies(values: Sequence[str] | Mapping[int, str] | None) -> dict[int, 
     return {k: spellings[one_of("class_frequencies", v, spellings)] for k, v in given.items()}
 
 
-def _sigmas(values: Iterable[float] | None) -> tuple[float, ...]:
-    sigmas = protocols.COCO_SIGMAS if values is None else numbers("keypoint_sigmas", values)
-    if not sigmas or min(sigmas) <= 0:
+def _skeletons(given: Any) -> Sigmas | dict[Class, Sigmas]:
+    if not (isinstance(given, dict) and given):
+        return _sigmas(given)
+    if odd := [key for key in given if not isinstance(key, int | str)]:
+        raise InputError(f"keypoint_sigmas is keyed by label or class name; got {odd[0]!r}.")
+    return {key: _sigmas(values) for key, values in given.items()}
+
+
+def _sigmas(values: Iterable[float]) -> Sigmas:
+    sigmas = numbers("keypoint_sigmas", values)
+    if not sigmas or min(sigmas) <= 0 or max(sigmas) == math.inf:
         raise InputError(f"keypoint_sigmas needs one positive number a keypoint; got {values!r}.")
     return sigmas
 

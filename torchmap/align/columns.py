@@ -26,7 +26,9 @@ class _HeldShapes(NamedTuple):
     points: np.ndarray | None
     by_image: Sequence[ImageMasks] | None
 
-    def keypoints(self, side: Annotations, rows: np.ndarray, count: int) -> np.ndarray:
+    def keypoints(
+        self, side: Annotations, rows: np.ndarray, count: int, lengths: Sequence[int]
+    ) -> np.ndarray:
         if self.points is None or self.points.shape[1] != count:
             raise InputError(f"{side.source} holds no skeletons of {count} keypoints.")
         return self.points[rows].astype(np.float64)

@@ -11,6 +11,7 @@ from torchmap.arrays.backend import argsort, offsets, rank_within, take
 from torchmap.errors import InputError
 from torchmap.geometry import scored_fields
 from torchmap.geometry.boxes import convert_boxes
+from torchmap.geometry.skeletons import lengths_of
 from torchmap.inputs.masks import ImageMasks
 from torchmap.inputs.sides import Side
 from torchmap.io.annotations import Annotations, Image, LazyShapes, id_key, name_of, some
@@ -114,13 +115,14 @@ class FileRows:
         if "masks" in fields:
             columns["entry"] = rank_within(self.image)
         if "keypoints" in fields:
-            columns["keypoints"] = self.keypoints(len(options.keypoint_sigmas))
+            columns["keypoints"] = self.keypoints(options)
         return (Detections if is_found else Targets)(self.counts, self.row_labels(), **columns)
 
-    def keypoints(self, count: int) -> np.ndarray:
+    def keypoints(self, options: Options) -> np.ndarray:
+        count, lengths = options.keypoint_count, lengths_of(self.row_labels(), options)
         if not len(self.rows):
             return np.zeros((0, count, 3))
-        points = self._shapes().keypoints(self.annotations, self.rows, count)
+        points = self._shapes().keypoints(self.annotations, self.rows, count, lengths)
         flat = self._in_pixels(points[..., :2].reshape(len(points), 2 * count))
         points[..., :2] = flat.reshape(len(points), count, 2)
         return points

@@ -136,9 +136,9 @@ def parser() -> argparse.ArgumentParser:
     add(
         "--sigmas",
         metavar="S",
-        type=values.number,
+        type=values.sigma,
         nargs="+",
-        help="one for each keypoint of a skeleton",
+        help="one for each keypoint; or CLASS=S,S,... for each class, by id or name",
     )
     add(
         "--band-width",

@@ -36,6 +36,7 @@ def refuse_input(output: str, args: Namespace) -> None:
 
 
 def evaluate_inputs(args: Namespace) -> list[Evaluation]:
+    are_by_class = args.sigmas and all(isinstance(each, tuple) for each in args.sigmas)
     options = {
         "protocol": args.protocol,
         "iou_type": args.iou_type,
@@ -43,7 +44,7 @@ def evaluate_inputs(args: Namespace) -> list[Evaluation]:
         "interpolation": args.interpolation,
         "matching": args.matching,
         "nms_iou_threshold": args.nms,
-        "keypoint_sigmas": args.sigmas,
+        "keypoint_sigmas": dict(args.sigmas) if are_by_class else args.sigmas,
         "band_width": args.band_width,
         "class_hierarchy": args.hierarchy,
         "box_format": {"upright": "xyxy", "rotated": "xyxyxyxy"}.get(args.boxes),

@@ -19,6 +19,14 @@ def number(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number such as 0.5; got {text!r}")
 
 
+def sigma(text: str) -> float | tuple[int | str, list[float]]:
+    """One number, or a class with its numbers."""
+    name, is_class, numbers = text.rpartition("=")
+    if not is_class:
+        return number(text)
+    return int(name) if name.isdecimal() else name, list(map(number, numbers.split(",")))
+
+
 def count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number from 0 up; got {text!r}")

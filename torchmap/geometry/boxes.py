@@ -54,8 +54,10 @@ def _shapes(objects: Objects, batch: Batch, options: Options) -> BoundedShapes:
 
 
 def upright_bounds(boxes: Array, box_format: str) -> Array:
-    """The float64 xyxy bounds of boxes in any format."""
-    return columns_of(box_shapes(boxes, box_format).bounds, "float64")
+    """The float64 xyxy or xyzxyz bounds of boxes in any format."""
+    shapes = box_shapes(boxes, box_format)
+    corners = shapes.corners if isinstance(shapes, upright.Boxes) else shapes.bounds
+    return columns_of(corners, "float64")
 
 
 KIND = Kind(

@@ -22,6 +22,7 @@ from torchmap.inputs.fields import (
     describe_rounded,
     fields_of,
 )
+from torchmap.inputs.keypoint_fields import read_keypoints
 from torchmap.inputs.mask_fields import read_masks
 from torchmap.inputs.sides import Side, paired
 from torchmap.options import BOX_WIDTHS, Options
@@ -128,13 +129,7 @@ def _shapes(fields: Fields, scored: set[str], options: Options) -> dict[str, Any
             columns["boxes"] = _boxes(fields, options.box_format, required=False)
             fields.rounded = None
     if keypoints:
-        shape = (len(options.keypoint_sigmas), 3)
-        columns["keypoints"] = fields.column(
-            "keypoints",
-            fields.as_coordinates,
-            shape,
-            lambda value, name: _keypoints(value, name, shape[0]),
-        )
+        columns["keypoints"] = read_keypoints(fields, options)
     return columns
 
 
@@ -169,16 +164,6 @@ def _boxes(fields: Fields, box_format: str, required: bool) -> Tensor:
         return convert_boxes(flat, source, wanted).view(*boxes.shape[:-1], BOX_WIDTHS[wanted])
 
     return fields.column("boxes", fields.as_coordinates, (BOX_WIDTHS[wanted],), prepare, required)
-
-
-def _keypoints(value: Any, name: str, count: int) -> Tensor:
-    """`(..., K, 3)` from COCO's flat rows, or from points without a third column."""
-    points = as_tensor(value, name)
-    if points.shape[-2:] == (count, 2):
-        return torch.cat([points, torch.ones_like(points[..., :1])], -1)
-    if points.shape[-2:] != (count, 3) and points.shape[-1:] == (3 * count,):
-        return points.unflatten(-1, (count, 3))
-    return points
 
 
 def _class_list(targets: Fields, name: str) -> ClassList:

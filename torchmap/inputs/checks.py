@@ -11,6 +11,7 @@ from torchmap.arrays.backend import Array, cast, fetch, namespace, nonzero, quie
 from torchmap.engine.selection import keep_rows
 from torchmap.errors import InputError
 from torchmap.geometry import KINDS
+from torchmap.geometry.skeletons import misfits
 from torchmap.options import Options
 from torchmap.structures import Batch, Detections, ImageId, Rows
 
@@ -84,6 +85,7 @@ def _faults(batch: Batch, options: Options) -> Iterator[_Fault]:
             why = "These least and greatest values are not probabilities. Pass `logits > 0`."
             improbable = (side.mask_range[:, 0] < -0.01) | (side.mask_range[:, 1] > 1.01)
             yield _Fault(side, "mask_range", improbable, why)
+        yield from (_Fault(side, "keypoints", *misfit) for misfit in misfits(side, options))
     if targets.area is not None:
         why = "An area must be finite and not negative. Leave it out to use the shape's own."
         yield _Fault(targets, "area", (targets.area < 0) | xp.isinf(targets.area), why)

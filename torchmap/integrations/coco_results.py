@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from torchmap.align.classes import number_of
 from torchmap.align.rows import FileRows
 from torchmap.geometry import KINDS
+from torchmap.geometry.skeletons import NO_POINT
 from torchmap.inputs.masks import runs_of
 from torchmap.io.annotations import Annotations, Category, Image, id_key
 from torchmap.io.builder import Outlines, rectangle
@@ -35,7 +37,8 @@ def loaded(results: Any, targets: Annotations, options: Options) -> Annotations:
     if field != "boxes" or not np.isnan(found.boxes).all():
         return found
 
-    rows = FileRows.of(found, found.category, found.images, np.arange(len(found.images)))
+    labels = np.array([number_of(category) or 0 for category in found.categories], np.int64)
+    rows = FileRows.of(found, labels, found.images, np.arange(len(found.images)))
     boxes, area = np.empty((len(rows.rows), 4)), np.full(len(rows.rows), np.nan)
     if has_masks:
         masks = rows.masks()
@@ -43,6 +46,7 @@ def loaded(results: Any, targets: Annotations, options: Options) -> Annotations:
         runs = runs_of(masks)
         boxes[rows.rows], area[rows.rows] = runs.boxes(heights), runs.areas
     else:
-        points = rows.keypoints(len(options.keypoint_sigmas))[..., :2]
+        points = rows.keypoints(options)
+        points = np.where(points[..., 2:] == NO_POINT[2], points[:, :1], points)[..., :2]
         boxes[rows.rows] = np.hstack([points.min(1), np.ptp(points, axis=1)])
     return replace(found, boxes=boxes, columns={**found.columns, "area": area})

@@ -49,8 +49,10 @@ class Source(NamedTuple):
 class LazyShapes(Protocol):
     """The masks and keypoints of a file's rows, which are decoded only if they are scored."""
 
-    def keypoints(self, side: Annotations, rows: np.ndarray, count: int) -> np.ndarray:
-        """The `(rows, count, 3)` keypoints."""
+    def keypoints(
+        self, side: Annotations, rows: np.ndarray, count: int, lengths: Sequence[int]
+    ) -> np.ndarray:
+        """The `(rows, count, 3)` keypoints. A row may have only its skeleton's `lengths`."""
 
     def masks(
         self, side: Annotations, rows: np.ndarray, starts: np.ndarray, images: Sequence[Image]

@@ -24,7 +24,9 @@ class Outlines(NamedTuple):
     polygons: Sequence[Sequence[Polygon]] | None
     points: np.ndarray | None = None
 
-    def keypoints(self, side: Annotations, rows: np.ndarray, count: int) -> np.ndarray:
+    def keypoints(
+        self, side: Annotations, rows: np.ndarray, count: int, lengths: Sequence[int]
+    ) -> np.ndarray:
         if self.points is None:
             raise InputError(f"{side.source} holds no keypoints. Check `iou_type`.")
         if self.points.shape[1] != count:

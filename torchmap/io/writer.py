@@ -17,6 +17,7 @@ from torchmap.engine.roles import stated_area
 from torchmap.errors import InputError, warn
 from torchmap.geometry import KINDS, scored_fields, shapes_of
 from torchmap.geometry.boxes import convert_boxes
+from torchmap.geometry.skeletons import lengths_of
 from torchmap.results.evaluation import Evaluation
 from torchmap.results.writing import write_whole
 from torchmap.structures import CLASS_LISTS, Objects
@@ -117,8 +118,10 @@ def _rows(
         columns["bbox"] = np.where(np.isfinite(boxes).all(1, keepdims=True), boxes, 0).tolist()
     if side.keypoints is not None:
         points = np.nan_to_num(to_numpy(side.keypoints), posinf=0, neginf=0)
-        columns["keypoints"] = points.reshape(len(points), 3 * points.shape[1]).tolist()
-        more["num_keypoints"] = (points[..., 2] > 0).sum(1)
+        lengths = lengths_of(to_numpy(side.labels), result.options)
+        skeletons = [row[:length] for row, length in zip(points, lengths)]
+        columns["keypoints"] = [row.ravel().tolist() for row in skeletons]
+        columns["num_keypoints"] = [int((row[:, 2] > 0).sum()) for row in skeletons]
     columns |= {name: np.nan_to_num(to_numpy(column)).tolist() for name, column in more.items()}
     return [dict(zip(columns, row)) for row in zip(*columns.values())]
 

@@ -80,9 +80,9 @@ def _targets(signs: Signs, options: Options) -> Iterator[tuple[str, str]]:
         if size > (cap := options.rules.class_cap or size):
             message = (
                 f"The cap of {cap:,} detections for each class hides targets: "
-                f"{'the pooled class' if options.micro else f'class {label}'} has {size:,}, so even "
-                "a perfect detector would score below 1. To score them all, give a Protocol a "
-                "higher class_cap."
+                f"{'the pooled class' if options.micro else f'class {label}'} has {size:,}, so "
+                "even a perfect detector would score below 1. To score them all, give a Protocol "
+                "a higher class_cap."
             )
             yield "class cap", message
     named, highest = len(options.class_names), signs.target_labels.high

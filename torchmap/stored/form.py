@@ -96,6 +96,8 @@ def _arguments(options: Options) -> dict[str, Any]:
             == Protocol("", interpolation=rules.interpolation).recall_thresholds
         ):
             del arguments["protocol"]["recall_thresholds"]
+    if isinstance(options.keypoint_sigmas, dict):  # JSON's keys would all be text
+        arguments["keypoint_sigmas"] = {"by_class": list(options.keypoint_sigmas.items())}
     if "class_hierarchy" in arguments:
         arguments["class_hierarchy"] = options.class_hierarchy
     for name in {"class_names", "class_frequencies"} & arguments.keys():
@@ -114,6 +116,8 @@ def _options(arguments: dict[str, Any]) -> Options:
     for name in ("class_names", "class_frequencies"):
         if isinstance(arguments.get(name), dict):
             arguments[name] = {int(label): value for label, value in arguments[name].items()}
+    if isinstance(arguments.get("keypoint_sigmas"), dict):
+        arguments["keypoint_sigmas"] = dict(arguments["keypoint_sigmas"]["by_class"])
     for child, ancestor in arguments.pop("class_hierarchy", None) or ():
         arguments.setdefault("class_hierarchy", {}).setdefault(child, []).append(ancestor)
     return parse_options(**arguments)
@@ -130,7 +134,7 @@ def _needed(options: Options) -> Iterator[str]:
 def _check(batch: Batch, images: int, options: Options) -> None:
     shapes: dict[str, list[tuple[int, ...]]] = {
         "boxes": [(BOX_WIDTHS[options.box_format],), (8,)],
-        "keypoints": [(len(options.keypoint_sigmas), 3)],
+        "keypoints": [(options.keypoint_count, 3)],
         "mask_range": [(2,)],
     }
     for table, rows in batch.tables().items():

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Struct, defstruct
 
 from torchmap.errors import InputError
+from torchmap.geometry.skeletons import NO_POINT
 from torchmap.inputs.masks import ImageMasks, one_size
 from torchmap.io.annotations import Annotations, Image
 from torchmap.io.formats.coco_json import decode_whole
@@ -39,18 +40,22 @@ class JsonShapes(NamedTuple):
         rows = self.data["annotations"] if isinstance(self.data, Mapping) else self.data
         return all(key in row for row in rows[:1])
 
-    def keypoints(self, side: Annotations, rows: np.ndarray, count: int) -> np.ndarray:
+    def keypoints(
+        self, side: Annotations, rows: np.ndarray, count: int, lengths: Sequence[int]
+    ) -> np.ndarray:
         values = self._decode(side, rows, "keypoints", list[float])
-        for row, value in zip(rows.tolist(), values):
-            if len(value) == 2 * count and "scores" in side.columns:  # a model without visibility
+        for row, value, length in zip(rows.tolist(), values, lengths):
+            is_bare = len(value) in (2 * length, 2 * count) and len(value) != 3 * length
+            if is_bare and "scores" in side.columns:  # a model without visibility
                 value[:] = [
                     number for point in zip(value[::2], value[1::2]) for number in (*point, 1)
                 ]
-            if len(value) != 3 * count:
+            if len(value) not in (3 * length, 3 * count):
                 raise InputError(
                     f"{side.describe(row)} has {len(value)} numbers in 'keypoints', not "
-                    f"3 x {count}. Other skeletons need `keypoint_sigmas`."
+                    f"3 x {length}. Other skeletons need `keypoint_sigmas`."
                 )
+            value += NO_POINT * (count - len(value) // 3)
         return np.array(values, np.float64).reshape(len(values), count, 3)
 
     def masks(
