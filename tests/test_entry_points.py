@@ -102,7 +102,9 @@ SHAPES = {
 
 
 @pytest.mark.filterwarnings("ignore:.*is an LVIS file")
-@pytest.mark.parametrize("protocol", ["coco", "voc", "lvis", "ultralytics", "openimages"])
+@pytest.mark.parametrize(
+    "protocol", ["coco", "voc", "lvis", "lvis-fixed", "ultralytics", "openimages"]
+)
 @pytest.mark.parametrize("iou_type", SHAPES)
 def test_every_shape_and_protocol(iou_type, protocol, tmp_path, capsys):
     preds, targets = SHAPES[iou_type]

@@ -16,6 +16,7 @@ from support.scenes import (
     padded,
     rotated_scene,
     scene,
+    solid_scene,
     to_device,
     with_ids,
 )
@@ -31,6 +32,7 @@ KINDS = {
     "voc": (scene, {"protocol": "voc"}),
     "masks": (mask_scene, {"iou_type": "segm"}),
     "keypoints": (keypoint_scene, {"iou_type": "keypoints"}),
+    "3D": (solid_scene, {"box_format": "xyzxyz", "nms_iou_threshold": 0.4}),
     "rotated": (rotated_scene, {"box_format": "cxcywhr", "nms_iou_threshold": 0.4}),
 }
 

@@ -1,12 +1,15 @@
 """Pascal VOC, LVIS, and the choices of matching and interpolation."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from support import references
-from support.scenes import fed, pred, scene, target
+from support.scenes import assert_same, fed, lvis_scene, pred, scene, target
 
 from torchmap import InputError, Protocol, TorchmapWarning, evaluate
+from torchmap.protocols import PROTOCOLS
 
 
 def voc_scene(seed, **sizes):
@@ -63,14 +66,7 @@ def test_voc_defaults(protocol, interpolation):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_against_the_lvis_tool(seed, tmp_path, device):
-    rng = np.random.default_rng(seed)
-    preds, targets = scene(seed, images=15, classes=6, detections=40)
-    for image in targets:
-        image["ignore"] = image.pop("iscrowd")
-        image["neg_category_ids"] = [
-            k for k in range(6) if k not in image["labels"] and rng.random() < 0.5
-        ]
-        image["not_exhaustive_category_ids"] = [k for k in range(6) if rng.random() < 0.2]
+    preds, targets = lvis_scene(seed)
     options = {
         "protocol": "lvis",
         "max_detection_thresholds": [20],
@@ -114,3 +110,17 @@ def test_a_protocol_of_ones_own():
     assert torch.equal(
         result.precision[0, :, :, 0, 0], evaluate(*scene(0)).precision[0, :, :, 0, -1]
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ultralytics_counts_a_repeated_target_once(seed, device):
+    preds, targets = scene(seed, objects=12)
+    once = []
+    for image in targets:
+        rows = list(zip(image["labels"].tolist(), image["boxes"].tolist()))
+        first = [place for place, row in enumerate(rows) if row not in rows[:place]]
+        once.append({key: column[first] for key, column in image.items()})
+    twice = [{key: torch.cat([column, column]) for key, column in t.items()} for t in targets]
+    as_given = replace(PROTOCOLS["ultralytics"], drops_repeated_targets=False)
+    result = fed(preds, twice, device=device, protocol="ultralytics").evaluate()
+    assert_same(result, evaluate(preds, once, protocol=as_given))

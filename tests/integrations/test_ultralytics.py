@@ -33,6 +33,7 @@ def test_a_perfect_class_gets_0_995(device):
 
 @pytest.mark.parametrize("goal", ["coco", "voc", "voc07", "ultralytics"])
 @pytest.mark.parametrize("start", PROTOCOLS)
+@pytest.mark.filterwarnings("ignore:.* are marked .difficult.")
 def test_reconcile_arrives_and_adds_up(start, goal):
     preds, targets = scene(2, detections=60)
     lists = {"neg_category_ids": [0], "not_exhaustive_category_ids": [1]}

@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 import warnings
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from unittest import mock
@@ -27,14 +28,17 @@ from support.scenes import (
     assert_same,
     fed,
     keypoint_scene,
+    lvis_scene,
     mask_scene,
     rotated_scene,
     scene,
+    solid_scene,
     to_device,
     with_ids,
 )
 from torchmap import InputError, TorchmapWarning, analysis, evaluate, io
 from torchmap import MeanAveragePrecisionCallback as Callback
+from torchmap.protocols import PROTOCOLS
 from torchmap.scoring import by_class
 from torchmap.scoring import ranks as distributed
 
@@ -43,6 +47,8 @@ GPUS = int(os.environ.get("GPUS", 0))
 DEVICE = f"cuda:{RANK % GPUS}" if GPUS else "cpu"
 ACCELERATOR = "cuda" if GPUS >= WORLD else "cpu"  # Lightning wants a GPU for each rank
 PREDS, TARGETS = scene(3, images=25)
+FIXED_AP = replace(PROTOCOLS["lvis-fixed"], class_cap=25)
+SKELETONS = {0: [0.03] * 17, 1: [0.09] * 17}
 CHECKS = {}
 
 
@@ -149,6 +155,9 @@ def every_geometry_and_protocol(folder):
             {"protocol": "openimages", "class_hierarchy": {0: 1}},
         ),
         (mask_scene(1), {"iou_type": "boundary"}),
+        (solid_scene(0), {"box_format": "xyzxyz", "nms_iou_threshold": 0.6}),
+        (lvis_scene(0), {"protocol": FIXED_AP}),
+        (keypoint_scene(0), {"iou_type": "keypoints", "keypoint_sigmas": SKELETONS}),
         ((PREDS, TARGETS), {"average": "micro", "class_metrics": True, "matching": "best-overlap"}),
     ]:
         expected = whole(preds, targets, **options)
@@ -165,6 +174,7 @@ def classes_shared_out_give_the_same_bits(folder):
     for (preds, targets), options in [
         (scene(1, 25, classes=9), {"class_metrics": True}),
         (scene(1, 25, classes=1), {"matching": "best-overlap"}),
+        (lvis_scene(1), {"protocol": FIXED_AP, "class_metrics": True}),
         (masks, {"iou_type": ("bbox", "segm"), "average": "micro", "class_metrics": True}),
     ]:
         alone = fed(preds, targets, device=DEVICE, sync_on_compute=False, **options)

@@ -141,3 +141,27 @@ def rotated_scene(seed):
             boxes.shape, generator=generator, dtype=torch.float64
         )
     return preds, targets
+
+
+def solid_scene(seed, **sizes):
+    """xyzxyz boxes, whose depths lie on a coarse grid too."""
+    generator = torch.Generator().manual_seed(seed)
+    preds, targets = scene(seed, **sizes)
+    for image in preds + targets:
+        near, depth = 4 * torch.randint(2, (2, len(image["labels"]), 1), generator=generator)
+        low, high = image["boxes"][:, :2], image["boxes"][:, 2:]
+        image["boxes"] = torch.cat([low, near, high, near + depth + 16], 1)
+    return preds, targets
+
+
+def lvis_scene(seed):
+    """Six classes, with the lists of those that each image was checked for."""
+    rng = np.random.default_rng(seed)
+    preds, targets = scene(seed, images=15, classes=6, detections=40)
+    for image in targets:
+        image["ignore"] = image.pop("iscrowd")
+        image["neg_category_ids"] = [
+            k for k in range(6) if k not in image["labels"] and rng.random() < 0.5
+        ]
+        image["not_exhaustive_category_ids"] = [k for k in range(6) if rng.random() < 0.2]
+    return preds, targets
