@@ -61,7 +61,7 @@ def run(args: Namespace) -> None:
         sections.append((f"{title}: {total}", _class_columns(classes, result)))
 
     if args.slices:
-        groups = analysis.slices(results[-1], args.slices, seed=args.seed)
+        groups = analysis.slices(results[-1], args.slices, args.bootstrap or SAMPLES, seed=args.seed)
         document["slices"] = groups.records()
         sections.append((f"By {printable(args.slices)}. Compare the slices by their gap", groups))
     if args.reconcile:
@@ -78,7 +78,15 @@ def run(args: Namespace) -> None:
             write_whole((args.json, encoded))
     if args.report is not None:
         baseline = result if len(results) == 2 else None
-        results[-1].report(args.report, args.images, baseline=baseline, slices=args.slices)
+        results[-1].report(
+            args.report,
+            args.images,
+            baseline=baseline,
+            slices=args.slices,
+            image_size=args.image_size,
+            samples=args.bootstrap or SAMPLES,
+            seed=args.seed,
+        )
     if args.save is not None:
         results[-1].save(args.save)
     sys.stdout.flush()

@@ -159,10 +159,10 @@ def _read(path: Path, scored: bool, format: str | None, given: ReadingArguments)
 
     if not scored and path.is_dir() and ".txt" in found.format.suffixes:
         annotations = _with_pictures_beside(annotations, path)
-    if (images := given.get("images")) is not None:
-        annotations = replace(annotations, size_of=Pictures(Path(images)).size_of)
-    elif (size := given.get("image_size")) is not None:
+    if (size := given.get("image_size")) is not None:
         annotations = replace(annotations, size_of=partial(_one_size, size), stated_size=size)
+    elif (images := given.get("images")) is not None:
+        annotations = replace(annotations, size_of=Pictures(Path(images)).size_of)
     return annotations if chosen is None else chosen.of(annotations)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 from decimal import ROUND_FLOOR, Decimal
 from typing import Any, NamedTuple
@@ -12,19 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchmap import analysis
+from torchmap.analysis.positives import options_at
 from torchmap.arrays.backend import to_numpy
 from torchmap.errors import InputError
 from torchmap.geometry import KINDS
-from torchmap.io.pictures import Pictures, Size
 from torchmap.report.explorer import explorer
-from torchmap.report.pictures import pictures
+from torchmap.report.pictures import Album
+from torchmap.report.verdicts import judged_calibration, with_verdicts
 from torchmap.results.evaluation import Evaluation
-from torchmap.results.summary import describe_ious
+from torchmap.results.summary import UNDEFINED, describe_ious
 from torchmap.results.tables import Table
 
-_SAMPLES, _WORST_IMAGES, _ROWS = 100, 12, 15
-_GOAL, _NMS_THRESHOLDS = 0.9, (0.5, 0.6, 0.7, 0.8, 1.0)
-_BY_CLASS = ". The errors, classes and confusion below tell the classes apart, unlike the summary"
+_PICTURES, _ROWS = 12, 15
+_GOAL, _NMS_THRESHOLDS = 0.9, (0.5, 0.6, 0.7, 0.8)
 
 
 class Settings(NamedTuple):
@@ -32,27 +33,18 @@ class Settings(NamedTuple):
 
     title: str | None
     baseline: Evaluation | None
+    baseline_title: str | None
     slices: Mapping[Any, Any] | str | None
-    image_size: Size | None
-    samples: int | None
+    image_size: tuple[float, float] | None
+    samples: int
     seed: int
 
-    @property
-    def sampling(self) -> dict[str, Any]:
-        return {"samples": _SAMPLES if self.samples is None else self.samples, "seed": self.seed}
 
-
-def content(result: Evaluation, folder: Pictures | None, settings: Settings) -> dict[str, Any]:
+def content(result: Evaluation, album: Album | None, settings: Settings) -> dict[str, Any]:
     errors = analysis.error_breakdown(result)  # first, since it fails if the inputs are elsewhere
     best = analysis.best_f1(result)
     scores = to_numpy(result.ranking.outcomes.detections.scores)
     confidence = None if best.confidence is None else shortest(best.confidence, scores)
-    classes = Table(
-        result.per_class() | analysis.operating_point(result.by_class, confidence).per_class
-    )
-    del classes["label"]
-    headline = [key for key in ("map", "map_50", "map_75") if result.scalars().get(key, -1) >= 0]
-    worst = analysis.worst_images(result, _WORST_IMAGES, confidence)
     return {
         "title": settings.title or "Detection report",
         "about": {
@@ -61,58 +53,55 @@ def content(result: Evaluation, folder: Pictures | None, settings: Settings) -> 
         },
         "rules": result.describe_rules(),
         "overlap": KINDS[result.view.iou_type].overlap,
-        "size": result.describe_data() + (_BY_CLASS if result.options.micro else ""),
+        "micro": result.options.micro,
+        "size": result.describe_data(),
         "ignored": len(result.ranking.outcomes.targets) - int(result.target_counts.sum()),
         "notes": result.notes,
-        **settings.sampling,
-        "intervals": analysis.bootstrap(result, metrics=headline, **settings.sampling).records()
-        if headline
-        else [],
         "summary": result.summary_table().records(),
         "best": {"confidence": confidence, "iou": describe_ious([best.iou]), "f1": best.f1},
-        "classes": classes.where((classes["targets"] > 0) | (classes["fp"] > 0)).records(),
         "errors": errors.records(),
-        "worst": _by_file(worst),
-        "labelErrors": _by_file(analysis.label_errors(result, _ROWS)),
-        "pictures": folder
-        and pictures(result, folder, confidence, _WORST_IMAGES, settings.image_size),
         "explorer": explorer(result, confidence),
-        **_confusion(result, confidence),
+        **_images(result, album, confidence),
+        **_classes(result.by_class, confidence),
         **_decisions(result, scores),
-        **_comparisons(result, settings, headline),
+        **_estimates(result, settings),
     }
 
 
 def shortest(confidence: float, scores: np.ndarray) -> float:
     """The number with the fewest digits that keeps the same detections."""
     lower = scores[scores < confidence].max(initial=-math.inf)
-    for digits in range(2, 18) if math.isfinite(confidence) else ():
+    for digits in range(2, 18) if abs(confidence) < 1e9 else ():
         for rounding in (None, ROUND_FLOOR):
-            short = (
-                float(Decimal(confidence).quantize(Decimal(10) ** -digits, rounding))
-                if abs(confidence) < 1e9
-                else confidence
-            )
+            short = float(Decimal(confidence).quantize(Decimal(10) ** -digits, rounding))
             if lower < scores.dtype.type(short) <= confidence:
                 return short
     return confidence
 
 
-def _by_file(table: Table) -> list[dict[str, Any]]:
-    """With images and boxes as text. JavaScript would round large ids."""
-    names = table.pop("file", table["image_id"])
-    table["image_id"] = [str(name).replace("\\", "/").rpartition("/")[2] for name in names]
-    for key in table.keys() & {"box", "suggested_box"}:
-        table[key] = [
-            ", ".join(f"{side:g}" for side in box if not math.isnan(side)) for box in table[key]
-        ]
-    return table.records()
+def _images(result: Evaluation, album: Album | None, confidence: float | None) -> dict[str, Any]:
+    worst = analysis.worst_images(result, _PICTURES, confidence).records()
+    suspects = analysis.label_errors(result, _PICTURES).records()
+    warnings = album.warnings(worst + suspects) if album else []
+    for row in worst:
+        row["picture"] = album and album.whole(row, confidence)
+    for row in suspects:
+        row["picture"] = album and album.crop(row)
+    for row in worst + suspects:
+        row["image_id"] = str(row.pop("file", row["image_id"]))  # JavaScript would round large ids
+    return {"worst": worst, "suspects": suspects, "pictureWarnings": warnings}
 
 
-def _confusion(result: Evaluation, confidence: float | None) -> dict[str, Any]:
+def _classes(result: Evaluation, confidence: float | None) -> dict[str, Any]:
+    classes = Table(result.per_class() | analysis.operating_point(result, confidence).per_class)
+    classes["index"] = np.arange(len(classes.pop("label")))
+    classes = classes.where((classes["targets"] > 0) | (classes["fp"] > 0))
+    known = {*result.class_names, *result.options.class_names.values()}
     confusion = analysis.confusion_matrix(result, confidence)
     names, counts = confusion.condensed(_ROWS)
     return {
+        "classes": classes.records(),
+        "leftOut": sorted(known.difference(classes["name"])),
         "confusion": {"names": names, "counts": counts.tolist()},
         "confusions": confusion.mistakes().records(_ROWS),
     }
@@ -129,31 +118,49 @@ def _decisions(result: Evaluation, scores: np.ndarray) -> dict[str, Any]:
     del goals["label"]
     found: dict[str, Any] = {"goal": _GOAL, "goals": goals.records()}
     with contextlib.suppress(InputError):
-        calibration = analysis.calibration(result)
-        found["calibration"] = vars(calibration) | {"table": calibration.table.records()}
+        found["calibration"] = judged_calibration(analysis.calibration(result))
     with contextlib.suppress(InputError):
-        sweep = analysis.nms_sweep(result, _NMS_THRESHOLDS)
-        sweep["nms_iou_threshold"] = [f"{t:g}" if t < 1 else "none" for t in _NMS_THRESHOLDS]
-        found["nms"] = Table(
-            {k: sweep[k] for k in ("nms_iou_threshold", "map", "detections")}
-        ).records()
+        found["nms"] = _nms(result)
     return found
 
 
-def _comparisons(result: Evaluation, settings: Settings, headline: list[str]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _nms(result: Evaluation) -> list[dict[str, Any]]:
+    only_map = replace(result, options=options_at(result, result.rules.iou_thresholds))
+    sweep = analysis.nms_sweep(only_map, _NMS_THRESHOLDS)
+    maps = np.append(sweep["map"], result.scalars()["map"])
+    return Table(
+        nms_iou_threshold=[*map(str, _NMS_THRESHOLDS), "none"],
+        map=np.where(maps == UNDEFINED, math.nan, maps),
+        detections=np.append(sweep["detections"], len(result.inputs.detections)),
+    ).records()
+
+
+def _estimates(result: Evaluation, settings: Settings) -> dict[str, Any]:
+    """All that has an interval. The command shows the same, given these samples and this seed."""
+    draws: dict[str, Any] = {"samples": settings.samples, "seed": settings.seed}
+    headline = [key for key in ("map", "map_50", "map_75") if result.scalars().get(key, -1) >= 0]
+    found: dict[str, Any] = draws | {"intervals": []}
+    if headline:
+        found["intervals"] = analysis.bootstrap(result, metrics=headline, **draws).records()
     if settings.slices is not None:
-        found["slices"] = analysis.slices(result, settings.slices, **settings.sampling).records()
-    if settings.baseline is not None:
-        by_class = analysis.compare(settings.baseline, result, by_class=True, **settings.sampling)
-        del by_class["label"]
+        slices = analysis.slices(result, settings.slices, **draws)
+        found["slices"] = with_verdicts(slices, "gap_low", "gap_high")
+    if (baseline := settings.baseline) is not None:
+        summary = analysis.compare(baseline, result, metrics=headline or None, **draws)
+        classes = analysis.compare(baseline, result, by_class=True, **draws)
+        classes = classes.where(np.argsort(-abs(classes["difference"]), kind="stable"))
         found["comparison"] = {
-            "about": dict(settings.baseline.about),
-            "summary": analysis.compare(
-                settings.baseline, result, metrics=headline or None, **settings.sampling
-            ).records(),
-            "classes": by_class.where(
-                np.argsort(-abs(by_class["difference"]), kind="stable")
-            ).records(),
+            "models": {
+                "This run": _describe_model(result, settings.title),
+                "Baseline": _describe_model(baseline, settings.baseline_title),
+            },
+            "summary": with_verdicts(summary, "low", "high"),
+            "classes": with_verdicts(classes, "low", "high"),
         }
     return found
+
+
+def _describe_model(result: Evaluation, title: str | None) -> str:
+    """Its title or else where it came from, and its size, which tells unnamed ones apart."""
+    sources = ", ".join(filter(None, map(result.about.get, ("run", "model", "detections"))))
+    return f"{title or sources or 'unnamed'} ({len(result.ranking.order):,} detections)"

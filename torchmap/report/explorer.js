@@ -1,89 +1,95 @@
-// The sliders. They look up values that Python has worked out for each step.
-const explorer = data.explorer;
+// The sliders, with the tiles, the curves and the ranked table that follow them.
+const { ious, confidences, aps, classNames, imageNames, tableLength } = data.explorer;
+let curves;
 
-// Returns a function from indices to the value there, or null where it is undefined.
-async function unpack({ type, shape, data: text }) {
-  const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const kind = { rate: Uint16Array, count: Uint32Array, score: Float64Array }[type];
-  const values = new kind(await new Response(stream).arrayBuffer());
-  return (...indices) => {
-    const value = values[indices.reduce((flat, index, axis) => flat * shape[axis] + index)];
-    return type !== "rate" ? value : value > explorer.unit ? null : value / explorer.unit;
-  };
+function showReadings(chosen, counts, cut) {
+  const traced = chosen.map((curve) => [pointsOf(curve, cut), curve.targets]);
+  const apTiles = aps.map((kind) => tile(`${kind.name} AP`, rate(mean(traced.map((curve) => averagePrecision(...curve, kind))))));
+  apTiles[0].classList.add("leading");
+  $("readings").replaceChildren(...apTiles, ...Object.entries(counts).map(([key, value]) => tile(key, format(key, value))));
 }
 
-function showRanked(at, iou, choice, cut) {
-  const [first, stop] = explorer.rowStarts.slice(choice, choice + 2);
-  const rows = Array.from({ length: stop - first }, (_, rank) => first + rank);
-  $("ranked-title").textContent = `The ${rows.length.toLocaleString("en")} highest scores`;
-  $("ranked").replaceChildren(table(rows.map((row) => ({
-    "#": row - first + 1,
-    image_id: explorer.imageNames[at.row_image(row)],
-    ...(choice ? {} : { name: explorer.classNames[at.row_class(row)] }),
-    score: at.row_score(row),
-    outcome: explorer.outcomes[at.row_outcome(iou, row)],
-    precision: at.row_precision(iou, row),
-    recall: at.row_recall(iou, row),
-  }))));
-  $("ranked").querySelectorAll("tbody tr").forEach((tr, rank) => {
-    tr.classList.toggle("dropped", at.row_score(first + rank) < cut);
-    tr.cells[tr.cells.length - 3].classList.add(explorer.outcomes[at.row_outcome(iou, first + rank)]);
+function showCurves(curve, counts, confidence) {
+  const points = pointsOf(curve, Infinity);
+  const whole = Array.from({ length: 201 }, (_, step) => [step / 200, envelopeAt(points, step / 200)]);
+  const reached = whole.filter(([recall]) => recall <= counts.recall);
+  chart($("pr"), "recall", { "curve faint": whole, curve: reached }, [[counts.recall, counts.precision]]);
+  const f1 = confidences.map((step) => [step, countsAt(curve, cutAt(step)).f1 || 0]);
+  chart($("f1-curve"), "confidence", { curve: f1 }, [[confidence, counts.f1]], [confidences[0], confidences.at(-1)]);
+}
+
+function showRanked(curve, classIndex, cut) {
+  const isAll = classIndex < 0;
+  const places = [...ranking.listed.keys()]
+    .filter((place) => isAll || ranking.classIndex[ranking.listed[place]] === classIndex)
+    .slice(0, isAll ? tableLength.all : tableLength.one);
+  const records = places.map((place, rank) => {
+    const row = ranking.listed[place];
+    const outcome = outcomeOf(row, curves.iouIndex);
+    const { precision, recall } = countsAt(curve, row + 1);
+    return {
+      "#": rank + 1,
+      ...(isAll ? { name: classNames[ranking.classIndex[row]] } : {}),
+      score: ranking.score[row],
+      outcome: html("span", { class: outcome }, [outcome]),
+      precision,
+      recall,
+      image_id: baseName(imageNames[ranking.imageOfListed[place]]),
+    };
   });
+  $("ranked-title").textContent = `The ${plural(places.length, "highest score")}${isAll ? "" : ` of ${classNames[classIndex]}`}`;
+  $("ranked").replaceChildren(table(records));
+  all("tbody tr", $("ranked")).forEach((tr, rank) => tr.classList.toggle("dropped", ranking.listed[places[rank]] >= cut));
   $("ranked").scrollTop = ($("ranked").querySelector(".dropped")?.offsetTop ?? 0) - 160;
 }
 
-// The counts at a typed confidence, if the page holds every detection that reaches it.
-function exactCounts(at, iou, choice, cut) {
-  if (!explorer.holdsAll && !(cut > at.top_score(explorer.top - 1))) return null;
-  const counts = [0, 0, 0];
-  for (let row = 0; row < explorer.top && at.top_score(row) >= cut; row++) {
-    if (!choice || at.top_choice(row) === choice) counts[at.top_outcome(iou, row)]++;
-  }
-  const [, tp, fp] = counts;
-  const targets = at.tp(iou, choice, 0) + at.fn(iou, choice, 0);
-  return { tp, fp, fn: targets - tp, precision: tp / (tp + fp), recall: tp / targets, f1: (2 * tp) / (tp + fp + targets) };
-}
-
-function explore(at) {
-  const { confidences } = explorer;
-  const [iou, choice, step] = [$("iou").valueAsNumber, $("class").selectedIndex, $("confidence").valueAsNumber];
-  const asScore = explorer.isFloat32 ? Math.fround : Number;
+function explore() {
+  const [iouIndex, classIndex] = [$("iou").valueAsNumber, Number($("class").value)];
   const typed = $("confidence-value").valueAsNumber;
-  const isBetween = Number.isFinite(typed) && typed !== confidences[step];
-  const exact = isBetween ? exactCounts(at, iou, choice, asScore(typed)) : null;
-  const value = (key) => exact?.[key] ?? at[key](iou, choice, step);
-  $("iou-value").value = Number(explorer.ious[iou].toFixed(3));
-  $("iou").setAttribute("aria-valuetext", $("iou-value").value);
-  $("confidence").setAttribute("aria-valuetext", confidences[step]);
-  $("nearest").textContent = isBetween ? `${exact ? "AP is" : "The values are"} for ${confidences[step]}, the nearest step.` : "";
-  $("readings").replaceChildren(
-    ...["continuous", "11-point", "101-point"].map((key) => tile(`${key} AP`, rate(value(key)))),
-    ...["tp", "fp", "fn", "precision", "recall", "f1"].map((key) => tile(key, format(key, value(key)))),
-  );
-  const curve = Array.from({ length: 101 }, (_, index) => [index / 100, at.curve(iou, choice, index)]);
-  const reached = curve.filter(([recall]) => recall <= value("recall"));
-  chart($("pr"), "recall", String, { "curve faint": curve, curve: reached }, [value("recall"), value("precision")]);
-  const [low, span] = [confidences[0], confidences.at(-1) - confidences[0] || 1];
-  const f1 = confidences.map((confidence, index) => [(confidence - low) / span, at.f1(iou, choice, index)]);
-  const label = (tick) => String(Number((low + tick * span).toPrecision(3)));
-  chart($("f1-curve"), "confidence", label, { curve: f1 }, [f1[step][0], value("f1")]);
-  showRanked(at, iou, choice, asScore(exact ? typed : confidences[step]));
+  const confidence = Number.isNaN(typed) ? confidences[0] : typed;
+  if (curves?.iouIndex !== iouIndex) curves = curvesAt(iouIndex);
+  const curve = curves.byClass[classIndex] ?? curves.pooled;
+  const cut = cutAt(confidence);
+  const counts = countsAt(curve, cut);
+  $("iou-value").value = Number(ious[iouIndex].toFixed(3));
+  $("iou").ariaValueText = $("iou-value").value;
+  $("confidence").ariaValueText = confidence;
+  showReadings(classIndex < 0 ? curves.byClass.filter(({ targets }) => targets) : [curve], counts, cut);
+  showCurves(curve, counts, confidence);
+  showRanked(curve, classIndex, cut);
 }
 
-const arrays = await Promise.all(Object.entries(explorer.arrays).map(async ([name, packed]) => [name, await unpack(packed)]));
-const redraw = () => explore(Object.fromEntries(arrays));
-fill($("class"), {}, explorer.choices.map((name) => html("option", {}, [name])));
-$("iou").max = explorer.ious.length - 1;
-$("iou").value = Math.max(0, explorer.ious.findIndex((iou) => Math.abs(iou - data.best.iou) < 1e-3));
-$("confidence").max = explorer.confidences.length - 1;
-$("confidence-value").value = explorer.confidences[0];
-$("confidence").addEventListener("input", () => {
-  $("confidence-value").value = explorer.confidences[$("confidence").valueAsNumber];
-});
-$("confidence-value").addEventListener("input", () => {
-  const gaps = explorer.confidences.map((step) => Math.abs(step - $("confidence-value").valueAsNumber));
-  $("confidence").value = Math.max(0, gaps.indexOf(Math.min(...gaps)));
-});
-for (const id of ["class", "iou", "confidence", "confidence-value"]) $(id).addEventListener("input", redraw);
-redraw();
+function exploreClass(classIndex) {
+  $("class").value = classIndex;
+  explore();
+  $("class").focus({ preventScroll: true });
+  $("explore").scrollIntoView();
+}
+
+function goToStep(step) {
+  $("confidence").value = step;
+  $("confidence-value").value = confidences[$("confidence").valueAsNumber];
+  explore();
+}
+
+$("class").append(html("option", { value: -1 }, ["all classes"]));
+if (!data.micro) {
+  for (const { index, name } of data.classes) $("class").append(html("option", { value: index }, [name]));
+}
+$("iou").max = ious.length - 1;
+$("iou").value = Math.max(0, ious.findIndex((iou) => Math.abs(iou - data.best.iou) < 1e-3));
+$("confidence").max = confidences.length - 1;
+$("class").oninput = $("iou").oninput = explore;
+$("confidence").oninput = ({ target }) => goToStep(target.valueAsNumber);
+$("confidence-value").oninput = ({ target }) => {
+  $("confidence").value = leading(confidences, (step) => step < target.valueAsNumber);
+  explore();
+};
+$("confidence-value").onkeydown = (event) => {
+  const typed = event.target.valueAsNumber;
+  if (event.key === "ArrowUp") goToStep(leading(confidences, (step) => step <= typed));
+  else if (event.key === "ArrowDown") goToStep(leading(confidences, (step) => step < typed) - 1);
+  else return;
+  event.preventDefault();
+};
+goToStep(0);

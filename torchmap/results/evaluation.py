@@ -21,6 +21,7 @@ from torchmap.options import Options
 from torchmap.protocols import Protocol
 from torchmap.results import summary
 from torchmap.results.arrays import curve_array
+from torchmap.results.defaults import SAMPLES, SEED
 from torchmap.results.summary import UNDEFINED
 from torchmap.results.tables import Table
 from torchmap.structures import Batch, ImageId, Outcomes
@@ -114,10 +115,11 @@ class Evaluation:
         *,
         title: str | None = None,
         baseline: Evaluation | None = None,
+        baseline_title: str | None = None,
         slices: Mapping[Any, Any] | str | None = None,
         image_size: tuple[float, float] | None = None,
-        samples: int | None = None,
-        seed: int = 0,
+        samples: int = SAMPLES,
+        seed: int = SEED,
     ) -> None:
         """Write an interactive HTML page.
 
@@ -125,6 +127,7 @@ class Evaluation:
             images: The folder of pictures, to show the worst and the suspect annotations.
             title: Such as the model's name.
             baseline: Another run on the same images, to compare with.
+            baseline_title: Its name. By default, the file that it came from.
             slices: Groups of images, as `analysis.slices` takes them.
             image_size: The `(width, height)` that the coordinates refer to, if the pictures were
                 resized for the model. Files that state their sizes need none.
@@ -132,7 +135,7 @@ class Evaluation:
         """
         from torchmap.report import Settings, write_report
 
-        settings = Settings(title, baseline, slices, image_size, samples, seed)
+        settings = Settings(title, baseline, baseline_title, slices, image_size, samples, seed)
         write_report(self, path, images, settings)
 
     def __getitem__(self, iou_type: str) -> Evaluation:
