@@ -12,6 +12,7 @@ from support.folders import NAMES, SIZE, file_scene, write_json, write_text
 from support.references import as_coco
 from support.replay import loader, replay, trainer
 from support.scenes import keypoint_scene, mask_scene, pred, scene, target, with_ids
+from torchvision.ops import box_convert
 
 from torchmap import (
     COCOeval,
@@ -237,3 +238,43 @@ def test_a_run_against_mended_labels(tmp_path):
     masks = evaluate(*SHAPES["segm"], iou_type="segm")
     with pytest.raises(InputError, match="keeps no masks"):
         evaluate(masks, as_coco(*SHAPES["segm"])[0])
+
+
+def test_a_run_keeps_its_classes_whatever_the_new_file_calls_or_numbers_them():
+    preds, targets = map(with_ids, scene(2))
+    dataset, expected = as_coco(preds, targets)[0], evaluate(preds, targets).scalars()
+    run, plain = evaluate(preds, dataset), evaluate(preds, targets)
+    dataset["categories"][0]["name"] = "renamed"
+    assert evaluate(run, dataset).scalars() == expected
+    for rows, key in ((dataset["annotations"], "category_id"), (dataset["categories"], "id")):
+        for row in rows:
+            row[key] += 7
+    assert evaluate(plain, dataset, category_ids=[7, 8, 9]).scalars() == expected
+    with pytest.warns(TorchmapWarning, match="lacks 1 of the detected classes.*class 0"):
+        assert evaluate(run, dataset).per_class()["ap"][0] == 0
+    dataset["categories"][0]["name"] = "class 0"
+    assert evaluate(run, dataset).scalars() == expected
+
+
+@pytest.mark.parametrize("scale", [1, 1 / 256])
+@pytest.mark.parametrize("box_format", ["xyxy", "cxcywh"])
+def test_a_run_against_its_own_tensors(box_format, scale):
+    preds, targets = (
+        [
+            image | {"boxes": box_convert(image["boxes"], "xyxy", box_format) * scale}
+            for image in side
+        ]
+        for side in scene(2)
+    )
+    names = {"class_names": ["a", "b", "c"], "class_hierarchy": {"a": "b"}}
+    run = evaluate(preds, targets, box_format=box_format, **names)
+    assert evaluate(run, targets).scalars() == run.scalars()
+
+
+@pytest.mark.filterwarnings("ignore:The predicted labels seem")
+def test_a_weak_head_with_an_unused_class_is_scored():
+    """DETR's head has a logit for each id from 0, and at first may prefer one that is none."""
+    boxes = [[30 * n, 0, 30 * n + 25, 25] for n in range(12)]
+    preds = with_ids([pred(boxes * 2, [0.6] * 12 + [0.5] * 12, [0] * 12 + [1] * 12)])
+    dataset = as_coco([], with_ids([target(boxes, [1] * 12)]))[0]
+    assert evaluate(preds, dataset).scalars()["map"] == 1

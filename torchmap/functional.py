@@ -5,15 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
+from torchmap.align import runs
 from torchmap.align.classes import CategoryIds
-from torchmap.align.columns import detections_of
-from torchmap.align.files import Choice, score_files
-from torchmap.align.images import place_images
+from torchmap.align.files import score_files
 from torchmap.align.truth import GroundTruth
 from torchmap.arrays.backend import CPU, device_named
 from torchmap.errors import InputError
 from torchmap.io.readers import as_annotations, is_annotations
-from torchmap.options import Arguments, Options, parse_options
+from torchmap.options import Arguments, parse_options
 from torchmap.results.evaluation import Evaluation
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ def evaluate(
             detections are scored again, by default with its options.
         target: The same for the ground truth, where a COCO data set may be a dict.
         device: Where to work. By default tensors stay where they are, and files go to the CPU.
-        category_ids: With tensors on one side, the file's category id or name for each label.
+        category_ids: The file's category id or name for each label of tensors or of a run.
         **options: See `Arguments` and `AddedArguments`.
     """
     parsed, place = parse_options(**options), None if device is None else device_named(device)
@@ -53,7 +52,8 @@ def evaluate(
         return state.score_once(preds, None if has_truth else target, place)
 
     if is_run:
-        detections, parsed = detections_of(preds), _options_of(preds, parsed)
+        detections, parsed = runs.detections_of(preds), runs.options_of(preds, parsed, has_truth)
+        detections = replace(detections, normalized=detections.normalized and has_truth)
     else:
         detections = as_annotations(preds, True, layout if has_truth else None)
     if not has_truth:
@@ -62,18 +62,12 @@ def evaluate(
         truth = truth_of_tensors(target, parsed, category_ids, is_run and not preds.has_ids)
         if truth.annotations.corners is not None and parsed.box_format == "xyxy":
             parsed = parsed.changed(box_format=None)  # these boxes brought their own
-    elif category_ids is None:
-        truth = GroundTruth.of(as_annotations(target, False, layout), parsed)
+    elif category_ids is None or is_run:
+        truth = GroundTruth.of(as_annotations(target, False, layout), parsed, category_ids)
     else:
         raise InputError("`category_ids` is for tensors. For two files, give the reader `names`.")
     if not is_run:
         return score_files(detections, truth, parsed, place or CPU)
-    images = place_images(detections, truth.index, truth.annotations.source)
-    result = score_files(detections, truth, parsed, place or CPU, Choice(images[images >= 0]))
+    is_mapped = has_truth and category_ids is not None
+    result = runs.score_again(detections, truth, parsed, place or CPU, is_mapped)
     return replace(result, about={**preds.about, "ground truth": result.about["ground truth"]})
-
-
-def _options_of(run: Evaluation, given: Options) -> Options:
-    """The new ground truth brings its own classes and boxes."""
-    left_out = dict.fromkeys(("class_names", "class_frequencies", "box_format"))
-    return run.options.changed(**left_out | dict(given.stated))

@@ -237,3 +237,45 @@ def test_in_a_framework_that_imports_pycocotools(monkeypatch):
         iou_type=("bbox", "segm"), class_metrics=True
     )
     torch.testing.assert_close(ours, theirs(*sides))
+
+
+@pytest.mark.parametrize("params", [{"useCats": 0}, {"useCats": 0, "catIds": [0]}, {"catIds": [1]}])
+def test_coco_evaluator_scores_the_chosen_categories_alone(params, capsys):
+    preds, targets = scene(3, ties=False)
+    dataset, results = as_coco(preds, targets)
+    dataset["annotations"] = [row for row in dataset["annotations"] if row["category_id"] < 2]
+    del dataset["categories"][2]
+    sides = objects(dataset, results)
+    evaluator = torchmap.CocoEvaluator(sides[0], ["bbox"])
+    vars((scorer := evaluator.coco_eval["bbox"]).params).update(params)
+    evaluator.update(dict(enumerate(preds))), evaluator.accumulate(), evaluator.summarize()
+    assert_alike(scorer, run(cocoeval.COCOeval, sides, "bbox", capsys, **params)[0])
+    assert scorer.evaluation.scalars()["map"] == pytest.approx(scorer.stats[0])
+
+
+def test_edits_that_pycocotools_allows(capsys):
+    """One class for all, which is not listed; and results on an image that is not."""
+    preds, targets = scene(1)
+    sides = objects(*as_coco(preds, targets))
+    evaluator = torchmap.CocoEvaluator(sides[0], ["bbox"])
+    for side in sides:
+        for row in side.dataset["annotations"]:
+            row["category_id"] = 50
+    gone = sides[0].dataset["images"].pop()["id"]
+    sides[0].dataset["annotations"] = [a for a in sides[0].anns.values() if a["image_id"] != gone]
+    sides[0].createIndex()
+    expected, _ = run(cocoeval.COCOeval, sides, "bbox", capsys, catIds=[50])
+    assert_alike(run(torchmap.COCOeval, sides, "bbox", capsys, catIds=[50])[0], expected)
+    evaluator.cleanup()
+    evaluator.coco_eval["bbox"].params.catIds = [50]
+    evaluator.update({i: p | {"labels": p["labels"] * 0 + 50} for i, p in enumerate(preds[:-1])})
+    evaluator.accumulate(), evaluator.summarize()
+    assert_alike(evaluator.coco_eval["bbox"], expected)
+
+
+def test_a_replaced_step_is_refused():
+    sides = objects(*as_coco(*scene(1)))
+    with pytest.raises(InputError, match="Mine replaces computeIoU"):
+        type("Mine", (torchmap.COCOeval,), {"computeIoU": print})(*sides, "bbox").evaluate()
+    with pytest.raises(InputError, match="Mine replaces prepare"):
+        type("Mine", (torchmap.CocoEvaluator,), {"prepare": print})(sides[0], ["bbox"]).update({})

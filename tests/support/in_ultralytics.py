@@ -23,7 +23,9 @@ def both_maps(seed):
         order, scale = pred["scores"].argsort(descending=True), 1 + seed % 3 / 7
         found = {"bboxes": pred["boxes"] * scale, "conf": pred["scores"], "cls": pred["labels"]}
         found = {key: value[order].float() for key, value in found.items()}
-        truth = {"bboxes": target["boxes"] * scale, "cls": target["labels"].float()}
+        rows = torch.cat([target["labels"][:, None], target["boxes"]], 1)
+        rows = rows[np.unique(rows, axis=0, return_index=True)[1]]  # as its loader has them
+        truth = {"bboxes": rows[:, 1:] * scale, "cls": rows[:, 0]}
         stats.append(
             (
                 validator._process_batch(found, truth)["tp"],

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchmap.arrays.backend import CPU
 from torchmap.errors import InputError
 from torchmap.geometry import scored_fields
 from torchmap.geometry.boxes import convert_boxes, format_of, upright_bounds
@@ -18,7 +17,6 @@ from torchmap.io.annotations import Annotations, Category, Image
 from torchmap.io.files import stem_of
 from torchmap.options import Options
 from torchmap.protocols import FLAGS
-from torchmap.results.evaluation import Evaluation
 from torchmap.structures import ImageId
 
 
@@ -90,10 +88,3 @@ def annotations_of(
         corners=corners,
         shapes=_HeldShapes(objects.keypoints, side.masks),
     )
-
-
-def detections_of(run: Evaluation) -> Annotations:
-    """A run's file names count only where they are more than its ids."""
-    detections, ids, files = run.inputs.for_engine(CPU).detections, run.image_ids, run.image_files
-    files = None if files == list(map(str, ids)) else files
-    return annotations_of("The run", Side(detections, {}), ids, run.options, files, run.normalized)

@@ -58,8 +58,7 @@ class Doubts:
             name = options.rules.name
             yield f"{name} rules ignore verified labels. `protocol='openimages'` uses them."
 
-    def about_coverage(self) -> Iterator[str]:
-        """The classes and the images that only one side has."""
+    def about_unknown_classes(self) -> Iterator[str]:
         detections, targets = self.detections, self.targets
         unknown = [self.titles[label] for label in sorted(self.predicted - self.known)]
         if self.known and self.predicted and not self.predicted & self.known:
@@ -76,6 +75,9 @@ class Doubts:
                 f"The ground truth lacks {len(unknown):,} of the detected classes, which no mean "
                 f"includes: {some(unknown, 10)}."
             )
+
+    def about_coverage(self) -> Iterator[str]:
+        detections, targets = self.detections, self.targets
         with_objects = int(np.count_nonzero(np.bincount(targets.image)))
         if 0 < 2 * len(detections.images) < min(len(targets.images), 2 * with_objects):
             remedy = " If the ground truth holds several splits, choose one with `split`."
@@ -153,9 +155,12 @@ class Doubts:
     def _about_classes(self) -> str | None:
         detections, known, pairs = self.detections, sorted(self.known), self.pairs
         if known and are_joined_by_id(detections.categories, self.targets.categories):
-            strays = sorted(self.predicted - self.known) if detections.first_id is None else []
-            remedy = "State the id of the model's first class with `first_id`, or pass `names`."
-            numbering = Numbering(Range(known[0], known[-1]), known, strays, remedy)
+            predicted = sorted(self.predicted) if detections.first_id is None else []
+            remedy = (
+                "State the id of the model's first class with `first_id`, or pass `names`. A saved "
+                "run takes category_ids, in Python."
+            )
+            numbering = Numbering(Range(known[0], known[-1]), known, predicted, remedy)
             if note := judge_labels(pairs, numbering):
                 return note
         mistaken, enough = [], np.clip(len(pairs.actual) / CONVINCING, 2, CONVINCING)

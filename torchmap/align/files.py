@@ -53,6 +53,8 @@ def score_files(
     detections, numbering_note = with_classes(detections, truth.annotations)
     found, true, doubts, images_note = _aligned(detections, truth, options, choice)
     notes = [numbering_note, images_note, *doubts.about_reading(options)]
+    if choice is None or choice.labels is None:
+        notes += doubts.about_unknown_classes()
     if choice is None:
         notes += doubts.about_coverage()
 

@@ -61,7 +61,9 @@ def run(args: Namespace) -> None:
         sections.append((f"{title}: {total}", _class_columns(classes, result)))
 
     if args.slices:
-        groups = analysis.slices(results[-1], args.slices, args.bootstrap or SAMPLES, seed=args.seed)
+        groups = analysis.slices(
+            results[-1], args.slices, args.bootstrap or SAMPLES, seed=args.seed
+        )
         document["slices"] = groups.records()
         sections.append((f"By {printable(args.slices)}. Compare the slices by their gap", groups))
     if args.reconcile:

@@ -11,6 +11,7 @@ import numpy as np
 
 from torchmap.arrays.backend import (
     Array,
+    beside,
     block_count,
     cast,
     concat,
@@ -78,6 +79,12 @@ def _surviving(detections: Detections, box_format: str, threshold: float) -> Arr
     shapes = box_shapes(detections.boxes, box_format)
     shapes.malformed |= namespace(cell).isnan(detections.scores)  # so it stays, and beats nothing
     return survivors(shapes, detections.scores, cell, threshold) | (labels != detections.labels)
+
+
+def of_classes(batch: Batch, labels: Sequence[int]) -> Batch:
+    sides = batch.detections.labels, batch.targets.labels
+    chosen = beside(sides[0], np.array(labels, np.int64))
+    return keep_rows(batch, *(namespace(chosen).isin(side, chosen) for side in sides))
 
 
 def keep_rows(

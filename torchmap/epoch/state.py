@@ -20,7 +20,7 @@ from torchmap.arrays.backend import (
     preferred,
     workplace,
 )
-from torchmap.engine.selection import select
+from torchmap.engine.selection import of_classes, select
 from torchmap.epoch.alike import AlikeBatches
 from torchmap.errors import InputError, Warner
 from torchmap.geometry import scored_fields
@@ -40,6 +40,7 @@ class State:
     Attributes:
         truth: Where the targets come from, if not with each batch.
         is_part: Whether it is known to hold only a part of the data, such as one batch.
+        chosen_labels: The classes to score, if not all.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class State:
     ) -> None:
         self.options, self.truth, self.is_part = options, truth, is_part
         self.warn_once = warn_once or Warner()
+        self.chosen_labels: Sequence[int] | None = None
         self.updates = 0
         self.device: Device | None = None
         self._selected: list[Batch] = []
@@ -179,6 +181,8 @@ class State:
             self._select()
             self._selected = [self._join(self._selected)] if self._selected else []
             batch = self._join(self._selected).for_engine()
+        if self.chosen_labels is not None:
+            batch = of_classes(batch, self.chosen_labels)
         alike = with_alike_boxes(batch, self.options.box_format, self.truth is not None)
         if self.truth is not None and (
             note := self.truth.describe_lost_rotation(alike, self.options)
@@ -189,7 +193,9 @@ class State:
     def score(self, ranks: Ranks | None = None) -> Evaluation:
         """The result of this process alone, or of all `ranks`."""
         categories = () if self.truth is None else self.truth.labels.tolist()
-        result = score(self.contents, self.options, self.warn_once, ranks, categories, self.is_part)
+        is_part = self.is_part or self.chosen_labels is not None
+        categories = self.chosen_labels or categories
+        result = score(self.contents, self.options, self.warn_once, ranks, categories, is_part)
         return result if self.truth is None else self.truth.described(result)
 
     def score_with_ranks(self, group: Any, device: object, **facts: Any) -> Evaluation:

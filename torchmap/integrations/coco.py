@@ -25,9 +25,9 @@ from torchmap.results.summary import UNDEFINED, figures
 
 _HUGE_AREA = 1e10  # pycocotools' stand-in for no upper end
 _INSTEAD = {
-    "evalImgs": "For each detection's outcome, use analysis.ranked_detections(self.evaluation). To "
-    "merge batches or ranks, use torchmap.CocoEvaluator.",
-    "ious": "Use torchmap.box_iou, or the metric's extended_summary.",
+    "evalImgs": "For each detection's outcome, use analysis.matches(self.evaluation). To merge "
+    "batches or ranks, use torchmap.CocoEvaluator.",
+    "ious": "Use torchmap.box_iou, or torchmap.MeanAveragePrecision(extended_summary=True).",
 }
 _INSTEAD |= dict.fromkeys(("computeIoU", "computeOks"), _INSTEAD["ious"])
 _INSTEAD |= dict.fromkeys(("evaluateImg", "_prepare", "_gts", "_dts"), _INSTEAD["evalImgs"])
@@ -86,6 +86,7 @@ class COCOeval:
         """Match the detections of `params.imgIds` and `params.catIds` to their targets."""
         if self.cocoGt is None or self.cocoDt is None:
             raise InputError("Set cocoGt and cocoDt before calling evaluate().")
+        refuse_replaced_steps(self, "computeIoU", "computeOks", "evaluateImg", "_prepare")
         truth, options = self._truth(), parse_options(**self._settle_params())
         detections = loaded(self.cocoDt, truth.annotations, options)
         if not self.params.useCats:  # pycocotools then lists each image's rows category by category
@@ -181,6 +182,12 @@ class COCOeval:
         elif isinstance(source, Mapping) and not with_rows:
             has_lists = source.get("images") and source.get("categories")
             source = {**source, "annotations": []} if has_lists else source
+        elif isinstance(source, Mapping) and source.get("categories"):  # catIds may name others
+            listed = {id_key(category["id"]) for category in source["categories"]}
+            others = [
+                {"id": i} for i in np.array(self.params.catIds).tolist() if id_key(i) not in listed
+            ]
+            source = {**source, "categories": [*source["categories"], *others]}
         truth = GroundTruth.of(as_annotations(source, scored=False), parse_options())
         classes = zip(truth.annotations.categories, truth.labels.tolist())
         self._label_of = {label if c.id is None else id_key(c.id): label for c, label in classes}
@@ -231,3 +238,12 @@ class COCOeval:
 
 def _is_all(ends: Any) -> bool:
     return ends[0] <= 0 and ends[1] >= _HUGE_AREA
+
+
+def refuse_replaced_steps(scorer: object, *steps: str) -> None:
+    """The engine would not call them, and so give another number than the subclass means."""
+    if replaced := [step for step in steps if step in dir(scorer)]:
+        raise InputError(
+            f"{type(scorer).__name__} replaces {replaced[0]}(), which torchmap never calls. "
+            "State the rule as a torchmap.Protocol, or keep pycocotools for this class."
+        )

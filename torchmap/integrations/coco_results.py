@@ -29,6 +29,9 @@ def loaded(results: Any, targets: Annotations, options: Options) -> Annotations:
         images = [Image(i.id, size=sizes.get(id_key(i.id or 0))) for i in found.images]
         categories = [Category(category.id) for category in found.categories]
         found = replace(found, images=images, categories=categories, image_ids="ids")
+        is_listed = np.array([id_key(image.id or 0) in sizes for image in images])
+        if hasattr(results, "dataset") and not is_listed.all():  # only `loadRes` refuses these
+            found = found.only(np.flatnonzero(is_listed[found.image]))
 
     has_masks = isinstance(found.shapes, JsonShapes) and found.shapes.holds("segmentation")
     if field == "masks" and not has_masks and not np.isnan(found.boxes).any():

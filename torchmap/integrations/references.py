@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from typing import Any
 
-from torchmap.align.truth import GroundTruth
 from torchmap.arrays.backend import CPU
 from torchmap.epoch.state import State
 from torchmap.errors import InputError, Warner
 from torchmap.geometry import KINDS
 from torchmap.inputs.batch import image_ids
-from torchmap.integrations.coco import COCOeval
+from torchmap.integrations.coco import COCOeval, refuse_replaced_steps
 from torchmap.io.readers import as_annotations
 from torchmap.options import parse_options
 from torchmap.scoring.ranks import is_distributed
+
+_STEPS = "detection", "segmentation", "keypoint"
 
 
 class CocoEvaluator:
@@ -34,17 +36,19 @@ class CocoEvaluator:
         if isinstance(iou_types, str):
             raise InputError(f"iou_types is a list, such as [{iou_types!r}].")
         self.coco_gt, self.iou_types, self._warn_once = coco_gt, iou_types, Warner()
-        self._truth = GroundTruth.of(as_annotations(coco_gt, scored=False), parse_options())
-        self.coco_eval = {kind: COCOeval(self._truth.annotations, None, kind) for kind in iou_types}
-        self._truths = {kind: copy.copy(self._truth) for kind in iou_types}
+        # A file is read once. An object is read for each epoch, since it may have been edited.
+        is_file = isinstance(coco_gt, str | PathLike)
+        self._file = (coco_gt, as_annotations(coco_gt, scored=False)) if is_file else None
+        source = self._file[1] if self._file else coco_gt
+        self.coco_eval = {kind: COCOeval(source, None, kind) for kind in iou_types}
         self.reset()
 
     def reset(self) -> None:
         """Forget all predictions, as before each epoch. The `params` stay."""
         for kind, earlier in self.coco_eval.items():
             self.coco_eval[kind] = fresh = COCOeval(None, None, kind)
-            fresh.cocoGt, fresh.params = self.coco_gt, copy.copy(earlier.params)
-            fresh._label_of = earlier._label_of
+            fresh.cocoGt, fresh._file = self.coco_gt, self._file
+            fresh.params = copy.copy(earlier.params)
         self.img_ids: list[Any] = []
         self._states: dict[str, State] = {}
         self._is_scored = False
@@ -53,6 +57,7 @@ class CocoEvaluator:
 
     def update(self, predictions: Mapping[Any, Mapping[str, Any]]) -> None:
         """Add a dict from image id to that image's `scores`, `labels` and shapes."""
+        refuse_replaced_steps(self, "prepare", *(f"prepare_for_coco_{step}" for step in _STEPS))
         ids = list(image_ids(list(predictions), "predictions"))
         for kind in self.iou_types:
             keys = "labels", "scores", KINDS[kind].field
@@ -80,7 +85,7 @@ class CocoEvaluator:
 
     def _state(self, kind: str) -> State:
         if kind not in self._states:
-            params, truth = self.coco_eval[kind].params, self._truths[kind]
+            params, truth = self.coco_eval[kind].params, self.coco_eval[kind]._truth()
             options = parse_options(iou_type=params.iouType, keypoint_sigmas=params.kpt_oks_sigmas)
             self._states[kind] = State(truth.settle(options), truth, self._warn_once)
         return self._states[kind]
@@ -88,9 +93,10 @@ class CocoEvaluator:
     def _score(self, across_ranks: bool) -> None:
         for kind, scorer in self.coco_eval.items():
             state, params = self._state(kind), scorer.params
-            if not params.useCats and len(params.catIds) < len(self._truth.labels):
-                raise InputError("With useCats = 0, CocoEvaluator needs all catIds. Use COCOeval.")
             state.change_options(**scorer._settle_params())
+            labels = {label for label in scorer._labels() if label is not None}
+            is_all = params.useCats and len(labels) == len(scorer._label_of)
+            state.chosen_labels = None if is_all else sorted(labels)
             result = (
                 state.score_with_ranks(None, state.device or CPU) if across_ranks else state.score()
             )

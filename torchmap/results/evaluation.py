@@ -180,7 +180,8 @@ class Evaluation:
         if self.load_inputs is None:
             raise InputError(
                 "This needs the predictions and targets themselves, which stayed on their ranks. "
-                "Use metric.evaluate(gather_inputs=True), or give the callback gather_inputs=True."
+                "Use metric.evaluate(gather_inputs=True), or give the callback gather_inputs=True. "
+                "CocoEvaluator does not gather them; the metric with ground_truth= does."
             )
         return self.load_inputs()
 

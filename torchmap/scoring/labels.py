@@ -39,13 +39,13 @@ class Numbering(NamedTuple):
 
     Attributes:
         classes: The labels that have a name, or a category in the ground truth's file.
-        strays: The predicted labels that are no category of that file.
+        predicted: The labels that were predicted, if there is such a file.
         is_in_doubt: Whether these facts are worth a look at the boxes.
     """
 
     target_labels: Range
     classes: Sequence[int] = ()
-    strays: Sequence[int] = ()
+    predicted: Sequence[int] = ()
     remedy: str = "Number both alike, with or without a background class."
     is_in_doubt: bool = True
 
@@ -55,12 +55,13 @@ class Numbering(NamedTuple):
     ) -> Numbering:
         """For tensors. If every label is off, the class at one end is never predicted."""
         predicted, actual = signs.predicted_labels, signs.target_labels
-        strays = sorted(set(labels) - set(categories)) if categories else []
+        has_strays = bool(categories) and not set(labels) <= set(categories)
         lacks_an_end = predicted.low > actual.low or predicted.high < actual.high
-        is_in_doubt = bool(strays) or (lacks_an_end and signs.counts["targets"] >= CONVINCING)
-        numbering = cls(actual, categories or list(options.class_names), strays)
+        is_in_doubt = has_strays or (lacks_an_end and signs.counts["targets"] >= CONVINCING)
+        numbering = cls(actual, list(options.class_names))
         if categories:
-            numbering = numbering._replace(remedy="Pass `category_ids` with each label's class.")
+            remedy = "Predict its category ids, or give the metric `category_ids` for the labels."
+            numbering = cls(actual, categories, labels, remedy)
         return numbering._replace(is_in_doubt=is_in_doubt and not options.micro)
 
 
@@ -96,7 +97,8 @@ def judge_labels(pairs: LabelPairs, numbering: Numbering) -> str | None:
     """A note if another numbering of the predictions explains most pairs.
 
     A weak model may do that by calling everything one class. So it takes several classes, or one
-    that no target has. If that numbering also makes a category of every stray, it is an error.
+    that no target has. It is an error only if the labels' form says the same: some are no category,
+    and under that numbering all are.
     """
     right, remedy = int((pairs.predicted == pairs.actual).sum()), numbering.remedy
     for meaning, meant in _mistakes(numbering.classes):
@@ -107,8 +109,9 @@ def judge_labels(pairs: LabelPairs, numbering: Numbering) -> str | None:
             f"The predicted labels seem to be {meaning}: that is so for {len(explained):,} of "
             f"{len(pairs.actual):,} detections that lie on a target."
         )
-        strays = np.array(numbering.strays, np.int64)
-        if len(strays) and np.isin(meant(strays), numbering.classes).all():
+        labels = np.array(numbering.predicted, np.int64)
+        strays = np.setdiff1d(labels, numbering.classes)
+        if len(strays) and np.isin(meant(labels), numbering.classes).all():
             raise InputError(f"{message} The ground truth has no class {strays[0]}. {remedy}")
         first, last, known = explained.min(), explained.max(), numbering.target_labels
         if len(explained) >= CONVINCING and not known.low <= first == last <= known.high:
