@@ -235,7 +235,9 @@ def test_a_run_against_mended_labels(tmp_path):
         row["category_id"] = 1
     mended = evaluate(load(tmp_path / "run.npz"), dataset)
     assert mended.scalars()["map"] == 1 and mended.image_ids == list(range(10))
-    masks = evaluate(*SHAPES["segm"], iou_type="segm")
+    with pytest.raises(InputError, match="no image ids"):
+        evaluate(evaluate(*scene(0)), dataset)
+    masks = evaluate(*map(with_ids, SHAPES["segm"]), iou_type="segm")
     with pytest.raises(InputError, match="keeps no masks"):
         evaluate(masks, as_coco(*SHAPES["segm"])[0])
 

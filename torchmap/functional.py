@@ -51,6 +51,10 @@ def evaluate(
         state = State.of(parsed, target if has_truth else None, category_ids)
         return state.score_once(preds, None if has_truth else target, place)
 
+    if is_run and has_truth and not preds.has_ids:
+        raise InputError(
+            "The run has no image ids to find in a file. Give each target an 'image_id'."
+        )
     if is_run:
         detections, parsed = runs.detections_of(preds), runs.options_of(preds, parsed, has_truth)
         detections = replace(detections, normalized=detections.normalized and has_truth)
