@@ -174,9 +174,8 @@ def test_the_skeleton_of_a_data_yaml(tmp_path, capsys):
         targets.append(image | {"keypoints": true[None]})
     expected = evaluate(preds, targets, iou_type="keypoints", keypoint_sigmas=[0.02, 0.03, 0.04])
     results = through_tensors(preds, data, iou_type="keypoints")
-    flags = "--iou-type", "keypoints", "--det-format", "yolo-pose"
-    results |= through_the_command(tmp_path / "found", data, *flags)
-    scorer = COCOeval(data, read_detections(tmp_path / "found", "yolo-pose"), "keypoints")
+    results |= through_the_command(tmp_path / "found", data, "--iou-type", "keypoints")
+    scorer = COCOeval(data, read_detections(tmp_path / "found"), "keypoints")
     scorer.evaluate()
     assert_all_equal(results | {"COCOeval": scorer.evaluation}, expected)
 

@@ -183,8 +183,8 @@ def test_bad_text(name, text, message, tmp_path):
 def test_unclear_or_unrelated_folders(tmp_path):
     truth, found = write_text(tmp_path / "gt", TARGETS), tmp_path / "one"
     found.mkdir()
-    (found / "img00.txt").write_text("cat 0.4 0.4 0.4 0.3 0.3")
-    with pytest.raises(InputError, match="format='yolo'"):
+    (found / "img00.txt").write_text("cat 0.1 0.1 0.8 0.9 0.3")
+    with pytest.raises(InputError, match=r"corners or YOLO's.*format='xyxy'.*columns"):
         score(truth, found)
     (found / "img00.txt").unlink()
     (found / "other.txt").write_text("cat 0.4 1 2 30 40")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import Any
@@ -67,7 +67,30 @@ def label_detections(
     label_of, taken = dict(zip(known_keys, labels.tolist())), set(labels.tolist())
     free = [n if by_id and n not in taken else None for n in map(number_of, categories)]
     numbers = [label_of.get(key, number) for key, number in zip(keys, free)]
+    alike = dict(zip((c[:2] for c in known), labels.tolist()))  # two ids may have one name
+    numbers = [alike.get(category[:2], number) for category, number in zip(categories, numbers)]
     return _with_new_labels(numbers, categories, taken)
+
+
+def classes_in_use(side: Annotations) -> list[Category]:
+    counts = np.bincount(side.category, minlength=len(side.categories))
+    return [category for category, rows in zip(side.categories, counts) if rows]
+
+
+def describe_twins(side: Annotations) -> str | None:
+    """A note on classes whose names are alike. Single letters differ by their case."""
+    twins = defaultdict(list)
+    for category in classes_in_use(side):
+        if category.name and len(category.name) > 1:
+            number = "" if category.id is None else f" (id {category.id})"
+            twins[spelling(category.name)].append(f"{category.name!r:.40}{number}")
+    groups = [" and ".join(titles[:3]) for titles in twins.values() if len(titles) > 1]
+    if not groups:
+        return None
+    return (
+        f"{side.source} has classes with alike names: {'; '.join(groups[:3])}. If they are one "
+        "class, write it one way. Otherwise give each a name of its own."
+    )
 
 
 def are_joined_by_id(categories: Sequence[Category], known: Sequence[Category]) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from torchmap.align.classes import are_joined_by_id, title_of
+from torchmap.align.classes import are_joined_by_id, describe_twins, title_of
 from torchmap.align.rows import FileRows
 from torchmap.errors import InputError
 from torchmap.io.annotations import some
@@ -51,6 +51,7 @@ class Doubts:
         self._refuse_other_readings()
         self._refuse_wrong_size()
         yield self._about_classes()
+        yield describe_twins(self.targets) or describe_twins(self.detections)
         listed = next((image for image in self.targets.images if image.negative), None)
         if listed and listed.not_exhaustive is not None and not options.rules.federated:
             yield f"{self.targets.source} is an LVIS file. For its numbers, pass `protocol='lvis'`."
@@ -114,17 +115,19 @@ class Doubts:
 
     def _refuse_other_readings(self) -> None:
         for side in (self.found, self.true):
-            for box_format, remedy in side.annotations.other_formats.items():
-                other = replace(side, annotations=replace(side.annotations, box_format=box_format))
+            for reading in side.annotations.other_readings:
+                other = replace(side, annotations=side.annotations.read_as(reading))
                 why = self._why_better(
                     *(other if s is side else s for s in (self.found, self.true))
                 )
                 if not why and (share := _share_outside(side)) > 0.25 and not _share_outside(other):
                     why = f"all boxes lie inside their images, which {share:.0%} now leave"
                 if why:
+                    moved = {0: "", 1: " after the score", -1: " before the score"}[reading.shift]
                     raise InputError(
                         f"{side.annotations.source} is read as {side.annotations.box_format}, but "
-                        f"as {box_format} {why}. If that is its format, pass {remedy}."
+                        f"as {reading.box_format}{moved} {why}. If that is its format, pass "
+                        f"{reading.remedy}."
                     )
         if self.renamed and (why := self._why_better(self.renamed, self.true)):
             raise InputError(

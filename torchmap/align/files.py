@@ -50,6 +50,8 @@ def score_files(
     """All rows are aligned and looked at for mistakes, even if only a `choice` is scored."""
     if "scores" not in detections.columns:
         raise InputError("The detections have no scores. Are the two sides swapped?")
+    if detections.settle is not None:
+        detections = detections.settle(detections, truth.annotations)
     detections, numbering_note = with_classes(detections, truth.annotations)
     found, true, doubts, images_note = _aligned(detections, truth, options, choice)
     notes = [numbering_note, images_note, *doubts.about_reading(options)]

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from torchmap.errors import InputError
+from torchmap.errors import InputError, warn
 from torchmap.io.annotations import Annotations, Id, Image, id_key, some
 from torchmap.io.files import bare, stem_of
 
@@ -159,7 +159,15 @@ def unlisted_images(
 
 
 def with_sizes(images: Sequence[Image], sides: Sequence[Annotations]) -> list[Image]:
-    """The images with their sizes, where only the pictures or the user tell them."""
+    """The size that is stated for normalized boxes, else the file's, else the picture's."""
+    stated = next(filter(None, (side.stated_size for side in sides)), None)
+    if stated and any(side.normalized for side in sides):
+        if stale := [i.size for i in images if i.size and tuple(i.size) != tuple(stated)]:
+            sizes = ", ".join(f"{w:g}x{h:g}" for w, h in list(dict.fromkeys(stale))[:3])
+            warn(
+                f"`image_size` replaces the size given for {len(stale):,} images, such as {sizes}."
+            )
+        return [image._replace(size=stated) for image in images]
     size_of = next(filter(None, (side.size_of for side in sides)), None)
     if size_of is None:
         return list(images)

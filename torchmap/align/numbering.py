@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from torchmap.align.classes import number_of, title_of
+import numpy as np
+
+from torchmap.align.classes import classes_in_use, number_of, title_of
 from torchmap.errors import InputError
-from torchmap.io.annotations import Annotations, Category
+from torchmap.io.annotations import Annotations, Category, some
 from torchmap.io.names import named, spelling
 
 _COCO_GAPS = (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
@@ -18,6 +20,8 @@ _AS_WRITTEN, _FROM_1, _OWN = "count from 0", "count from 1", "be the ground trut
 
 def with_classes(detections: Annotations, targets: Annotations) -> tuple[Annotations, str | None]:
     """The detections with the ground truth's ids or with names, and a note if that is unusual."""
+    if not (detections.has_classes and targets.has_classes):
+        return _of_one_class(detections, targets), None
     names, ids = detections.names, [number_of(c) for c in detections.categories if not c.name]
     known = sorted(n for n in map(number_of, targets.categories) if n is not None)
     numbers = [number for number in ids if number is not None]
@@ -29,7 +33,8 @@ def with_classes(detections: Annotations, targets: Annotations) -> tuple[Annotat
 
     if (first := detections.first_id) is not None:
         if names or not targets.has_own_ids:
-            return read_as([Category(n - first + min(names, default=0)) for n in numbers]), None
+            start = _first_class(names, max(numbers) - first)
+            return read_as([Category(n - first + start) for n in numbers]), None
         if beyond := [n for n in numbers if not 0 <= n - first < len(known)]:
             raise InputError(
                 f"{detections.source}: with `first_id` at {first}, class {beyond[0]} is none of "
@@ -43,6 +48,9 @@ def with_classes(detections: Annotations, targets: Annotations) -> tuple[Annotat
     usual = _FROM_1 if detections.counts_from_1 else None if detections.has_own_ids else _AS_WRITTEN
     if usual in readings or not readings:
         return read_as(readings.get(usual or "", detections.categories)), None
+    if not names and all(category.name for category in targets.categories):
+        listed = {k: v for k, v in readings.items() if {c.id for c in v} <= set(known)}
+        readings = listed or readings  # the ground truth's names show where the classes end
     (meaning, categories), *others = readings.items()
     spelled = {
         tuple(spelling(title_of(c)) for c in read_as(each).categories[: len(numbers)])
@@ -57,6 +65,30 @@ def with_classes(detections: Annotations, targets: Annotations) -> tuple[Annotat
         )
     note = f"{detections.source}: the class ids can only {meaning}, and are read that way."
     return read_as(categories), None if meaning == _AS_WRITTEN else note
+
+
+def _of_one_class(detections: Annotations, targets: Annotations) -> Annotations:
+    """A table without a class column is about the one class of the other side."""
+    other, table = (detections, targets) if detections.has_classes else (targets, detections)
+    if len(classes := classes_in_use(other)) > 1:
+        chosen = [c for c in classes if c.name and c.name == table.categories[0].name]
+        if not chosen:
+            raise InputError(
+                f"{table.source} has no class column, and {other.source} has the classes "
+                f"{some(map(title_of, classes), 3)}. State its columns with a class, or skip the "
+                "class on both sides: `read_ground_truth(columns)`, `read_detections(columns)`."
+            )
+        return detections
+    category = np.zeros_like(detections.category)
+    only = classes_in_use(targets) or targets.categories[:1] or detections.categories[:1]
+    return replace(detections, categories=only, category=category)
+
+
+def _first_class(names: Mapping[int, str], further: int) -> int:
+    """Its index. A background is no class, unless `further` classes fit only if it counts."""
+    first = min(names, default=0)
+    is_background = spelling(names.get(first, "")) in ("background", "bg")
+    return first + (is_background and first + 1 + further in names)
 
 
 def _possible_readings(

@@ -23,10 +23,12 @@ from torchmap.results.tables import printable
 
 POINTS = {0: "continuous", 11: "11-point", 101: "101-point"}
 # Messages name the library's arguments in backticks. Here they are flags, mostly of the same name.
-_ARGUMENT = re.compile(r"`(read_\w+\()?(\w+)(?:='([\w-]+)')?\)?`")
+_ARGUMENT = re.compile(r"`(read_\w+\()?(\w+)(?:='([\w,-]+)')?\)?`")
 _FLAG_OF = {
     "read_ground_truth(format": "--gt-format",
     "read_detections(format": "--det-format",
+    "read_ground_truth(columns": "--gt-columns",
+    "read_detections(columns": "--det-columns",
     "keypoint_sigmas": "--sigmas",
     "class_hierarchy": "--hierarchy",
     "max_detection_thresholds": "--max-det",
@@ -78,6 +80,13 @@ def parser() -> argparse.ArgumentParser:
     add("--image-size", metavar="WxH", type=values.size, help="one size for all normalized boxes")
 
     add = result.add_argument_group("only needed where the files leave it open").add_argument
+    add(
+        "--gt-columns",
+        metavar="NAMES",
+        help="what each column of a table or text file holds, among image, class, score, "
+        "x1 y1 x2 y2, x y w h, cx cy, iscrowd and difficult; _ skips one and ... the rest",
+    )
+    add("--det-columns", metavar="NAMES", help="the same, such as class,x1,y1,x2,y2,score")
     for side, scored in (("gt", False), ("det", True)):
         names = format_names(scored)
         add(f"--{side}-format", metavar="FORMAT", choices=names, help=", ".join(names))

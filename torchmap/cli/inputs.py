@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,8 @@ from torchmap.cli.progress import shown_progress
 from torchmap.errors import InputError
 from torchmap.functional import evaluate
 from torchmap.io import Annotations, read_detections, read_ground_truth
-from torchmap.io.formats import FORMATS
+from torchmap.io.discovery import files_behind
+from torchmap.io.pictures import pictures_below
 from torchmap.options import parse_options
 from torchmap.results.evaluation import Evaluation
 from torchmap.results.writing import is_same_file
@@ -22,16 +26,13 @@ from torchmap.stored.run import load
 
 
 def refuse_input(output: str, args: Namespace) -> None:
-    """Never write over an input."""
-    path = Path(output).resolve()
+    """Never write over an input, or over a file that one leads to."""
     given = args.gt, *args.det, args.names, args.gt_names, args.split, args.verified, args.hierarchy
-    inputs = [Path(name).resolve() for name in given if name]
-    is_annotation = path.exists() and path.suffix.lower() in {
-        suffix for format in FORMATS.values() for suffix in format.suffixes
-    }
-    if any(is_same_file(path, given) for given in inputs) or (
-        is_annotation and path.parent in inputs
-    ):
+    files: Iterable[Path] = [Path(name) for name in given if name]
+    if os.path.isfile(output):
+        pictures = pictures_below(Path(args.images)) if args.images else []
+        files = chain(files, pictures, chain.from_iterable(map(files_behind, files)))
+    if any(is_same_file(output, file) for file in files):
         raise InputError(f"{output} is among the input files. Choose another name for the output.")
 
 
@@ -66,6 +67,7 @@ def evaluate_inputs(args: Namespace) -> list[Evaluation]:
             else read_ground_truth(
                 args.gt,
                 args.gt_format,
+                columns=args.gt_columns,
                 verified=args.verified,
                 names=args.gt_names or args.names,
                 scale=args.gt_scale or args.scale,
@@ -79,6 +81,7 @@ def evaluate_inputs(args: Namespace) -> list[Evaluation]:
             detections = read_detections(
                 path,
                 args.det_format,
+                columns=args.det_columns,
                 names=args.names,
                 scale=args.det_scale or args.scale,
                 first_id=args.first_id,

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from torchmap.inputs.masks import ImageMasks
+from torchmap.io.columns import UPRIGHT, Columns
 
 Id = int | str
 Progress = Callable[[Sequence[Path]], Iterable[Path]]  # wraps the files, as `tqdm` does
@@ -44,6 +45,33 @@ class Source(NamedTuple):
     names: Collection[str]
     split: str | None  # its name, for a format that knows its splits
     progress: Progress
+    columns: Columns = ()
+    sigmas: Sequence[float] | None = None  # one for each keypoint; empty if there are none
+
+    @property
+    def layout(self) -> str | None:
+        """That of the boxes, if it is stated for this side."""
+        return self.format if self.format in UPRIGHT else None
+
+    @property
+    def reader(self) -> str:
+        return "read_detections" if self.scored else "read_ground_truth"
+
+    @property
+    def offer(self) -> str:
+        """The end of every message about an unclear layout."""
+        return f", or state the `{self.reader}(columns)`"
+
+
+class Reading(NamedTuple):
+    """Another way to read a file's numbers, and how to state it.
+
+    `shift` is 1 if the score would come before the box and not after it, and -1 for the reverse.
+    """
+
+    box_format: str
+    remedy: str
+    shift: int = 0
 
 
 class LazyShapes(Protocol):
@@ -75,7 +103,9 @@ class Annotations:
         first_id: The id that the user has stated for the model's first class.
         image_ids: "ids" or "names", if the user or the tool that wrote them says which they are.
         counts_from_1: Whether the tool that wrote the file is known to give its first class 1.
-        other_formats: The box formats that the numbers might also be in, with how to state each.
+        has_classes: False for a table without a class column, whose one class is made up.
+        other_readings: What the numbers might also mean.
+        settle: Lets the form of the ground truth decide what that of these detections leaves open.
         corners: `(N, 8)`, if the boxes are rotated. `boxes` then holds their upright bounds.
         sigmas: Those that the format implies for its keypoints.
         is_split: Whether the user has chosen a split.
@@ -101,7 +131,9 @@ class Annotations:
     first_id: int | None = None
     image_ids: str | None = None
     counts_from_1: bool = False
-    other_formats: Mapping[str, str] = field(default_factory=dict)
+    has_classes: bool = True
+    other_readings: Sequence[Reading] = ()
+    settle: Callable[[Annotations, Annotations], Annotations] | None = None
     corners: np.ndarray | None = None
     sigmas: Sequence[float] | None = None
     is_split: bool = False
@@ -121,6 +153,13 @@ class Annotations:
             columns={name: column[rows] for name, column in self.columns.items()},
             entries=self.entry_of(rows),
         )
+
+    def read_as(self, reading: Reading) -> Annotations:
+        if not reading.shift:
+            return replace(self, box_format=reading.box_format)
+        numbers = np.roll(np.column_stack([self.boxes, self.columns["scores"]]), -reading.shift, 1)
+        boxes, scores = numbers[:, :4].copy(), numbers[:, 4].copy()
+        return replace(self, boxes=boxes, box_format=reading.box_format, columns={"scores": scores})
 
     def with_classes(self, names: Iterable[str]) -> Annotations:
         """With some more classes that have no box, unless the file numbers its classes."""

@@ -46,8 +46,8 @@ class Outlines(NamedTuple):
             name = f"{side.source}, image {name_of(image)!r}"
             scale = image.size if side.normalized and image.size else (1, 1)
             masks = [
-                drawn([(np.reshape(p, (-1, 2)) * scale).ravel().tolist() for p in own], image, name)
-                for own in map(self.polygons.__getitem__, entries[start:stop])
+                drawn([(np.reshape(p, (-1, 2)) * scale).ravel().tolist() for p in row], image, name)
+                for row in map(self.polygons.__getitem__, entries[start:stop])
             ]
             result.append(ImageMasks(name, masks[0][0] if masks else None, [m[1] for m in masks]))
         return result
@@ -97,16 +97,17 @@ class Builder:
         self._rows.append((image % len(self.images), category, polygons, value))
 
     def build(self, outlined: bool, oriented: bool, lists_images: bool = False) -> Annotations:
-        """`outlined` says that the polygons are masks; `oriented`, that they are rotated boxes."""
+        """`outlined` says that the polygons are masks; `oriented`, that those of four points are
+        rotated boxes. The others then count with their upright bounds."""
         if self.skipped:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.skipped.items())
             warn(f"{self.source.path}: shapes without a region to score are left out: {kinds}.")
-        image, own, polygons, values = zip(*self._rows) if self._rows else ((),) * 4
-        categories, category = factorize(own)
+        image, classes, polygons, values = zip(*self._rows) if self._rows else ((),) * 4
+        categories, category = factorize(classes)
         points = [[value for polygon in row for value in polygon] for row in polygons]
         boxes = [(min(p[::2]), min(p[1::2]), max(p[::2]), max(p[1::2])) for p in points]
         column = np.array(values, np.float64)
-        oriented = oriented and all(len(row) == 8 for row in points)
+        corners = (p if len(p) == 8 else rectangle(*box) for p, box in zip(points, boxes))
         return Annotations(
             str(self.source.path),
             self.images,
@@ -116,7 +117,7 @@ class Builder:
             np.array(boxes, np.float64).reshape(-1, 4),
             "xyxy",
             {"scores": column} if self.source.scored else {"difficult": column > 0},
-            corners=np.array(points, np.float64).reshape(-1, 8) if oriented else None,
+            corners=np.array(list(corners), np.float64).reshape(-1, 8) if oriented else None,
             shapes=Outlines(polygons) if outlined else None,
             lists_images=lists_images,
         )

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from torchmap.errors import InputError, one_of, warn
+from torchmap.errors import InputError, warn
 from torchmap.io.annotations import some
 from torchmap.io.files import files_in, read_bytes, stem_of, suffix_of
-from torchmap.io.formats import FORMATS, Format, format_names
+from torchmap.io.formats import FORMATS, Format, possible_formats, ultralytics
+from torchmap.io.pictures import pictures_beside
 
 _NAMES_FILE = "classes.txt"  # labelling tools leave it among the labels
 _NOT_ANNOTATIONS = ("readme.", "license.", "licence.")
@@ -23,19 +25,24 @@ class Found(NamedTuple):
     names: Path | None = None
 
 
-def find(path: Path, name: str | None, scored: bool, others: Collection[Path]) -> Found:
+def find(
+    path: Path, name: str | None, scored: bool, has_columns: bool, others: Collection[Path]
+) -> Found:
     """`name` is the format, if stated. `others` are files that the user gave for something else."""
-    names = format_names(scored)
-    formats = [FORMATS[one_of("format", name, names)]] if name else [FORMATS[n] for n in names]
+    formats = possible_formats(name, scored, has_columns)
     suffixes = {suffix for format in formats for suffix in format.suffixes}
-    argument = f"`{'read_detections' if scored else 'read_ground_truth'}(format)`"
+    reader = "read_detections" if scored else "read_ground_truth"
+    argument = f"`{reader}(format)`"
     if path.is_file():
-        suffix = suffix_of(path)
-        if name and suffix in {".json", ".xml"} - suffixes:
+        if (suffix := suffix_of(path)) in suffixes:
+            return Found(_recognized([path], formats), [path])
+        if has_columns and suffix in (".json", ".xml"):
+            raise InputError(f"{path} is not a table or text. Leave out `{reader}(columns)`.")
+        if name and suffix in (".json", ".xml"):
             raise InputError(f"{path} is not in the format {name!r}. Leave out {argument}.")
-        if name or suffix in suffixes:
-            return Found(formats[0] if name else _recognized([path], formats), [path])
-        raise _unknown(path, scored)
+        if name or has_columns:
+            return Found(formats[-1], [path])
+        raise _unknown(path, scored, formats)
 
     by_suffix, beside = defaultdict(list), None
     taken = {other.name for other in others if other.resolve().parent == path.resolve()}
@@ -44,15 +51,12 @@ def find(path: Path, name: str | None, scored: bool, others: Collection[Path]) -
             beside = file
         elif file.name not in taken and not file.name.lower().startswith(_NOT_ANNOTATIONS):
             by_suffix[suffix_of(file)].append(file)
-    groups = [
-        Found(formats[0] if name else _recognized(files, formats), files, beside)
-        for files in by_suffix.values()
-    ]
+    groups = [Found(_recognized(files, formats), files, beside) for files in by_suffix.values()]
     if not groups:
         if scored and not files_in(path, [""]):  # a run that found nothing
             warn(f"{path} is empty, so there are no detections.")
             return Found(FORMATS["xyxy"], [])
-        raise _unknown(path, scored, name)
+        raise _unknown(path, scored, formats)
 
     # Beside annotations, a table or a lone notes.json is something else.
     groups = [g for g in groups if not g.format.is_aside] or groups
@@ -70,6 +74,18 @@ def find(path: Path, name: str | None, scored: bool, others: Collection[Path]) -
     return groups[0]
 
 
+def files_behind(path: Path) -> Iterable[Path]:
+    """The annotations and pictures that a folder or a `data.yaml` leads to."""
+    if path.is_dir():
+        suffixes = {suffix for format in FORMATS.values() for suffix in format.suffixes}
+        files = files_in(path, suffixes)
+        described = (
+            files_behind(file) for file in files if suffix_of(file) in ultralytics.SUFFIXES
+        )
+        return chain(files, pictures_beside(path), chain.from_iterable(described))
+    return ultralytics.files_of(path) if suffix_of(path) in ultralytics.SUFFIXES else ()
+
+
 def _recognized(files: list[Path], formats: list[Format]) -> Format:
     """By the first file that holds anything. The last format of a suffix is its default."""
     heads = ((file, read_bytes(file, _HEAD).decode("utf-8-sig", "replace")) for file in files)
@@ -79,13 +95,12 @@ def _recognized(files: list[Path], formats: list[Format]) -> Format:
     return next(fitting, formats[-1])
 
 
-def _unknown(path: Path, scored: bool, name: str | None = None) -> InputError:
+def _unknown(path: Path, scored: bool, formats: list[Format]) -> InputError:
     if path.is_dir() and (inner := [p.name for p in sorted(path.iterdir()) if p.is_dir()]):
         return InputError(
             f"{path} holds no annotation files, but folders: {some(inner)}. Name one."
         )
-    known = dict.fromkeys(FORMATS[n].title for n in ([name] if name else format_names(scored)))
     return InputError(
-        f"{path} is not, and does not hold, {'detections' if scored else 'ground truth'} in "
-        f"{'that format' if name else 'a known format. These are read'}: {', '.join(known)}."
+        f"{path} is not, and does not hold, {'detections' if scored else 'ground truth'} in a "
+        f"known format. These are read: {', '.join(dict.fromkeys(f.title for f in formats))}."
     )

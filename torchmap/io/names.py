@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,8 +13,9 @@ from torchmap.errors import InputError
 from torchmap.io.annotations import Annotations, Category, id_key
 from torchmap.io.files import clean, read_text, suffix_of
 
-_NUMBERED = re.compile(r"(?P<index>\d{1,9})\s*[\s:,;=]\s*(?P<name>.+)")
+_NUMBERED = re.compile(r"(?P<index>\d{1,9})\s*[:,;=]\s*(?P<name>.+)")
 _NUMBERED_AFTER = re.compile(r"(?P<name>.+?)\s*[:,;=]\s*(?P<index>\d{1,9})")
+_COUNTED = re.compile(r"(?P<index>\d{1,9}) (?P<name>.+)")
 _INDEX = re.compile(r"-?\d{1,18}(\.0*)?|-?\d\.\d{1,30}e\+\d\d")  # also as `np.savetxt` writes it
 
 
@@ -33,10 +34,19 @@ def read_names(path: str | PathLike[str]) -> dict[int, str]:
             "the order of the class indices."
         )
     for pattern in (_NUMBERED, _NUMBERED_AFTER):
-        names = {int(m["index"]): m["name"] for m in map(pattern.fullmatch, lines) if m}
-        if len(names) == len(lines) > 1 and min(names) in (0, 1):
+        has_header = len(lines) > 1 and not pattern.fullmatch(lines[0]) and "," in lines[0]
+        if names := _numbered(lines[has_header:], pattern):
             return names
-    return dict(enumerate(lines))
+    # After only a space, the number may belong to the name, as in "1 euro" and "2 euro".
+    names = _numbered(lines, _COUNTED)
+    are_distinct = len(set(names.values())) > max(1, 0.75 * len(names))
+    return names if are_distinct and max(names) < 2 * len(names) else dict(enumerate(lines))
+
+
+def _numbered(lines: list[str], pattern: re.Pattern[str]) -> dict[int, str]:
+    """Empty unless each line has a number of its own, and they count from 0 or 1."""
+    names = {int(m["index"]): m["name"] for m in map(pattern.fullmatch, lines) if m}
+    return names if len(names) == len(lines) and min(names, default=2) < 2 else {}
 
 
 def read_yaml(path: Path) -> Any:
@@ -63,9 +73,13 @@ def names_in(content: Any, path: Path) -> dict[int, str]:
     raise InputError(f"{path}: expected `names:` with a list, or with `index: name` lines.")
 
 
+def are_indices(classes: Iterable[str]) -> bool:
+    return all(_INDEX.fullmatch(name) and float(name).is_integer() for name in classes)
+
+
 def categories_of(classes: Sequence[str]) -> list[Category]:
     """Classes as a file writes them: indices if all are whole numbers, and else names."""
-    if all(_INDEX.fullmatch(name) and float(name).is_integer() for name in classes):
+    if are_indices(classes):
         return [Category(id=int(name) if name.isdigit() else int(float(name))) for name in classes]
     return [Category(name=name) for name in classes]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import Any
 
 from torchmap.errors import InputError
 from torchmap.io.annotations import Id, id_key, some
-from torchmap.io.files import IMAGE_SUFFIXES, stem_of
+from torchmap.io.files import IMAGE_SUFFIXES, files_in, stem_of
 
 Size = tuple[float, float]  # (width, height)
 _TIFF_SIZE_TAGS, _ORIENTATION_TAG = (256, 257), 274
@@ -26,7 +27,7 @@ class Pictures:
 
     @cached_property
     def files(self) -> list[Path]:
-        return pictures_in(self.path, "**/*") if self._listed is None else self._listed
+        return pictures_below(self.path) if self._listed is None else self._listed
 
     @cached_property
     def _by_stem(self) -> dict[Id, list[Path]]:
@@ -52,17 +53,34 @@ class Pictures:
         return next(iter(sizes), None)
 
 
-def pictures_in(folder: Path, pattern: str) -> list[Path]:
-    files = (file for file in folder.glob(pattern) if file.name[0] != ".")
-    return sorted(file for file in files if file.name.lower().endswith(IMAGE_SUFFIXES))
+def pictures_in(folder: Path) -> list[Path]:
+    return files_in(folder, IMAGE_SUFFIXES) if folder.is_dir() else []
 
 
-def twin_of(path: Path, own: str, other: str) -> Path:
-    """The path with its last folder named `own` renamed, as `labels` mirrors `images`."""
+def pictures_below(folder: Path) -> list[Path]:
+    """In its visible subfolders too. A linked folder is entered, unless it has been seen."""
+    pictures, seen = [], set[str]()
+    for place, folders, _ in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(place)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        pictures += pictures_in(Path(place))
+    return sorted(pictures)
+
+
+def twin_of(path: Path, name: str, other: str) -> Path:
+    """The path with its last folder of that name renamed, as `labels` mirrors `images`."""
     parts = list(path.parts)
-    if own in parts:
-        parts[len(parts) - 1 - parts[::-1].index(own)] = other
+    if name in parts:
+        parts[len(parts) - 1 - parts[::-1].index(name)] = other
     return Path(*parts)
+
+
+def pictures_beside(labels: Path) -> list[Path]:
+    """YOLO keeps them in a twin folder, or among the labels."""
+    return pictures_in(twin_of(labels.absolute(), "labels", "images")) or pictures_in(labels)
 
 
 @contextmanager

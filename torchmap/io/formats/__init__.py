@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from torchmap.errors import one_of
 from torchmap.io.annotations import Annotations, Source
+from torchmap.io.columns import UPRIGHT
 from torchmap.io.formats import (
     coco,
     cvat,
@@ -14,6 +16,7 @@ from torchmap.io.formats import (
     labelme,
     open_images,
     per_class,
+    stated,
     table,
     text,
     ultralytics,
@@ -61,17 +64,32 @@ FORMATS = {
     ),
     "csv": Format("CSV", (".csv", ".tsv"), table.read, one_file=True, is_aside=True),
     "ultralytics": Format(
-        "data.yaml", (".yaml", ".yml"), ultralytics.read, None, True, _TRUTH, True
+        "data.yaml", ultralytics.SUFFIXES, ultralytics.read, None, True, _TRUTH, True
     ),
     "per-class": Format(
         "a text file for each class", _TEXT, per_class.read, per_class.fits, only="detections"
     ),
     "dota": Format("DOTA text", _TEXT, dota.read, dota.fits, only=_TRUTH),
     **dict.fromkeys(yolo_shapes.TASKS, Format("YOLO text", _TEXT, yolo_shapes.read)),
-    **dict.fromkeys(text.LAYOUTS, Format("a text file for each image", _TEXT, text.read)),
+    **dict.fromkeys(("yolo", *UPRIGHT), Format("a text file for each image", _TEXT, text.read)),
 }
+STATED = Format("a table or text", (".txt", ".csv", ".tsv"), stated.read)
 
 
 def format_names(scored: bool) -> list[str]:
     other_side = _TRUTH if scored else "detections"
     return [name for name, format in FORMATS.items() if format.only != other_side]
+
+
+def possible_formats(name: str | None, scored: bool, has_columns: bool) -> list[Format]:
+    """Those that the user leaves open. The last is for a file whose suffix says nothing."""
+    names = format_names(scored)
+    one_of("format", name, (None, *names))
+    wrappers = ["openimages", "ultralytics"]  # which hold lines in some layout
+    if has_columns and name not in (*wrappers, "per-class"):
+        return [*(FORMATS[n] for n in (*wrappers, "per-class") if n in names), STATED]
+    if name in UPRIGHT:
+        return [FORMATS[n] for n in (*wrappers, "csv", name) if n in names]
+    if name in ("yolo", *yolo_shapes.TASKS):
+        return [FORMATS[n] for n in ("ultralytics", name) if n in names]
+    return [FORMATS[n] for n in ([name] if name else names)]

@@ -14,7 +14,16 @@ from msgspec import Struct
 from torchmap.arrays.backend import Array
 from torchmap.engine.cells import number_classes
 from torchmap.errors import InputError, warn
-from torchmap.io.annotations import Annotations, Category, Id, Image, Source, factorize, id_key
+from torchmap.io.annotations import (
+    Annotations,
+    Category,
+    Id,
+    Image,
+    Reading,
+    Source,
+    factorize,
+    id_key,
+)
 from torchmap.io.files import clean, read_bytes, stem_of
 from torchmap.io.formats.coco_json import CategoryEntry, ImageEntry, decode, decode_whole
 from torchmap.io.formats.coco_shapes import JsonShapes
@@ -27,9 +36,8 @@ def read(source: Source) -> Annotations:
     annotations = from_content(str(path), data, source.scored)
     if source.format == "coco-xyxy":
         return replace(annotations, box_format="xyxy")
-    reader = "read_detections" if source.scored else "read_ground_truth"
-    remedy = f"`{reader}(format='coco-xyxy')`, and else coco"
-    return replace(annotations, other_formats={} if source.format else {"xyxy": remedy})
+    corners = Reading("xyxy", f"`{source.reader}(format='coco-xyxy')`, and else coco")
+    return replace(annotations, other_readings=[] if source.format else [corners])
 
 
 def from_array(results: np.ndarray) -> Annotations:

@@ -1,4 +1,4 @@
-"""CVAT's own XML, for images and for video. A video's frames are named `frame_000042`."""
+"""CVAT's own XML, for images and for video. Frame 42 is named `frame_000042`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from xml.etree.ElementTree import Element
 
 from torchmap.errors import InputError
-from torchmap.io.annotations import Annotations, Category, Image, Source
+from torchmap.io.annotations import Annotations, Category, Image, Source, id_key
 from torchmap.io.builder import Builder, ellipse, numbers_in, rectangle, turned
 from torchmap.io.files import clean, stem_of
 from torchmap.io.formats.voc import parse
@@ -40,14 +40,15 @@ def read(source: Source) -> Annotations:
         for shape in (shape for shape in track if shape.get("outside") != "1"):
             if (frame := shape.get("frame", "")) not in place:
                 place[frame], name = len(builder.images), f"frame_{frame:0>6}"
-                builder.images.append(Image(None, name, name, size))
+                builder.images.append(Image(id_key(frame), name, name, size))
             _add(builder, shape, track.get("label", ""), place[frame], f"{path}, frame {frame}")
 
     oriented = any(
         float(box.get("rotation", 0)) for box in root.iter("box") if box.get("outside") != "1"
     )
     is_video = root.find("track") is not None  # whose frames without objects are not listed
-    return builder.build(root.find(".//image/mask") is None, oriented, lists_images=not is_video)
+    has_bitmaps = root.find(".//mask") is not None  # of which only the boxes are read
+    return builder.build(not has_bitmaps, oriented, lists_images=not is_video)
 
 
 def _size(width: str | None, height: str | None, where: str) -> tuple[float, float] | None:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import codecs
+import re
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
+from torchmap.errors import InputError
 from torchmap.io.annotations import Annotations, Category, Image, Source, factorize
 from torchmap.io.files import clean, read_bytes, stem_of
 from torchmap.io.formats.coco_json import decode_whole
+
+_NOT_FINITE = re.compile(rb"(?<=:)\s*-?(nan|inf)(\(ind\))?(?=\s*[,}])")  # as C prints them
 
 
 class _Box(Struct, gc=False):
@@ -38,13 +43,16 @@ def fits(name: str, head: str) -> bool:
 
 def read(source: Source) -> Annotations:
     (path,) = source.files
-    data = read_bytes(path).removeprefix(codecs.BOM_UTF8)
+    data = _NOT_FINITE.sub(b"NaN", read_bytes(path).removeprefix(codecs.BOM_UTF8))
     frames: list[_Frame] = decode_whole(str(path), data, list[_Frame], "Darknet's")
     objects = [found for frame in frames for found in frame.objects]
     categories, category = factorize(
         [Category(o.class_id, o.name and clean(o.name)) for o in objects]
     )
-    boxes = (found.relative_coordinates for found in objects)
+    boxes = np.array([astuple(found.relative_coordinates) for found in objects]).reshape(-1, 4)
+    scores = np.array([found.confidence for found in objects], np.float64)
+    if np.isnan(scores).any():
+        raise InputError(f"{path}: the confidence of object {np.isnan(scores).argmax()} is NaN.")
     return Annotations(
         str(path),
         [
@@ -54,8 +62,8 @@ def read(source: Source) -> Annotations:
         categories,
         np.arange(len(frames)).repeat([len(frame.objects) for frame in frames] or 0),
         category,
-        np.array([(b.center_x, b.center_y, b.width, b.height) for b in boxes]).reshape(-1, 4),
+        np.where(np.isnan(boxes), np.inf, boxes),
         "cxcywh",
-        {"scores": np.array([found.confidence for found in objects], np.float64)},
+        {"scores": scores},
         normalized=True,
     )

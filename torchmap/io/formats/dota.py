@@ -4,34 +4,31 @@ from __future__ import annotations
 
 import re
 
-from torchmap.errors import InputError
-from torchmap.io.annotations import Annotations, Category, Image, Source
-from torchmap.io.builder import Builder, numbers_in
-from torchmap.io.files import clean, read_text, stem_of
+import numpy as np
+
+from torchmap.io.annotations import Annotations, Source
+from torchmap.io.columns import BOXES
+from torchmap.io.described import annotations_in
+from torchmap.io.formats.stated import split_as
+from torchmap.io.sheets import read_lines, without
 
 _HEADERS = ("imagesource:", "gsd:")
-_LINE = re.compile(r"\s*([-+.\deE]+\s+){8}(?!difficult\s)[^-+.\d\s]")
+_NAMED = re.compile(r"\s*([-+.\deE]+\s+){8}(?!difficult\s)[^-+.\d\s]")
+_NUMBERED = re.compile(r"\s*(?P<corners>([-+.\d]+[ \t]+){8})\d+[ \t]+[012][ \t]*(\r|\n|$)")
+_FLAGGED = re.compile(r"\s*(\S+\s+){9,}[012]\s*")
 
 
 def fits(name: str, head: str) -> bool:
-    return head.lstrip().startswith(_HEADERS) or bool(_LINE.match(head))
+    """Without a name, only their pixels tell these lines from YOLO's."""
+    if numbered := _NUMBERED.match(head):
+        return len(re.findall(r"(?<![.\d])\d\d", numbered["corners"])) > 1
+    return head.lstrip().startswith(_HEADERS) or bool(_NAMED.match(head))
 
 
 def read(source: Source) -> Annotations:
-    builder = Builder(source)
-    for path in source.files:
-        builder.images.append(Image(None, path.name, stem_of(path.name)))
-        for number, line in enumerate(read_text(path).splitlines(), 1):
-            words, where = line.split(), f"{path}, line {number}"
-            if not words or words[0].startswith(_HEADERS):
-                continue
-            if len(words) < 9:
-                raise InputError(
-                    f"{where}: expected eight coordinates and a class; got {line!r:.80}."
-                )
-            has_flag = len(words) > 9 and words[-1] in ("0", "1", "2")
-            name = clean(" ".join(words[8 : len(words) - has_flag]))
-            builder.add(
-                Category(name=name), [numbers_in(words[:8], where)], has_flag and words[-1] != "0"
-            )
-    return builder.build(outlined=False, oriented=True)
+    lines = without(read_lines(source.files), lambda text: text.lstrip().startswith(_HEADERS))
+    words = (" ".join(text.split()) for text in lines["text"])
+    flagged = [text if _FLAGGED.fullmatch(text) else f"{text} 0" for text in words]
+    lines = lines.having({"text": np.array(flagged, object)})
+    sheet = split_as(lines, (*BOXES["xyxyxyxy"], "class", "difficult"), source)
+    return annotations_in(sheet, source)

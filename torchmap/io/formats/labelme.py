@@ -13,6 +13,7 @@ from torchmap.io.builder import Builder, Polygon, ellipse, numbers_in, rectangle
 from torchmap.io.files import clean, read_bytes, stem_of
 from torchmap.io.formats.coco_json import decode_whole
 
+_BY_CORNERS = ("rectangle", "mask")
 _ORIENTED = ("rotation", "oriented_rectangle")
 
 
@@ -45,6 +46,8 @@ def read(source: Source) -> Annotations:
         groups: dict[object, list[Polygon]] = {}
         for number, shape in enumerate(file.shapes, 1):
             where = f"{path}, shape {number}"
+            if shape.label == "__ignore__":  # LabelMe's own converters leave it out
+                continue
             if (polygon := _polygon(shape, where)) is None:
                 builder.skipped[str(shape.shape_type)] += 1
                 continue
@@ -56,17 +59,18 @@ def read(source: Source) -> Annotations:
                 builder.add(Category(name=clean(shape.label)), groups.setdefault(key, []), value)
             groups[key].append(polygon)
             kinds.add(shape.shape_type)
-    return builder.build(outlined=True, oriented=bool(kinds & set(_ORIENTED)))
+    has_bitmaps = "mask" in kinds  # of which only the boxes are read
+    return builder.build(outlined=not has_bitmaps, oriented=bool(kinds & set(_ORIENTED)))
 
 
 def _polygon(shape: _Shape, where: str) -> Polygon | None:
     flat = numbers_in([value for point in shape.points for value in point], where)
     kind, xs, ys = shape.shape_type or "polygon", flat[::2], flat[1::2]
-    if kind not in ("polygon", "rectangle", "circle", *_ORIENTED):
+    if kind not in ("polygon", *_BY_CORNERS, "circle", *_ORIENTED):
         return None
     if len(xs) < 2:
         raise InputError(f"{where}: a {kind} needs at least two points.")
     if kind == "circle":
         radius = math.dist(*shape.points[:2])
         return ellipse(xs[0], ys[0], radius, radius)
-    return rectangle(min(xs), min(ys), max(xs), max(ys)) if kind == "rectangle" else flat
+    return rectangle(min(xs), min(ys), max(xs), max(ys)) if kind in _BY_CORNERS else flat

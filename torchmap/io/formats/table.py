@@ -1,185 +1,150 @@
-"""CSV with a header: one row for each box, in columns of any order and spelling."""
+"""CSV: one row for each box, in columns of any order and the usual spellings."""
 
 from __future__ import annotations
 
-import csv
-import io
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Collection
+from dataclasses import replace
 
 import numpy as np
 
-from torchmap.errors import InputError
-from torchmap.io.annotations import Annotations, Image, Source, factorize
-from torchmap.io.files import clean, read_text, stem_of
-from torchmap.io.names import categories_of
-from torchmap.io.scale import is_normalized
+from torchmap.errors import InputError, warn
+from torchmap.io.annotations import Annotations, Source, some
+from torchmap.io.bare_numbers import numbered, read_bare
+from torchmap.io.columns import BOXES, SKIP, layout_of
+from torchmap.io.described import annotations_in
+from torchmap.io.formats.headings import ANGLES, CLASSES, SIZES, columns_under, plain
+from torchmap.io.names import are_indices
+from torchmap.io.sheets import (
+    NUMBER,
+    SEPARATORS,
+    TITLE_LINES,
+    Sheet,
+    below_headers,
+    cells_in,
+    holds_a_box,
+    read_lines,
+    separator_of,
+    split_cells,
+)
 
-# The headings of each column, in lower case and without spaces or signs. The first found is taken.
-_HEADINGS = {
-    "image": "filename imagename imagepath imagefile filepath file image imageid img path frame",
-    "class": "classname labelname categoryname class label category name classid categoryid cls",
-    "score": "score confidence conf probability",
-    "left": "xmin x1 left bboxx x",
-    "top": "ymin y1 top bboxy y",
-    "right": "xmax x2 right",
-    "bottom": "ymax y2 bottom",
-    "centre x": "cx xcenter centerx xcentre xc",
-    "centre y": "cy ycenter centery ycentre yc",
-    "box width": "bboxwidth boxwidth bboxw w width",
-    "box height": "bboxheight boxheight bboxh h height",
-    "image width": "imagewidth imgwidth width",
-    "image height": "imageheight imgheight height",
-    "difficult": "difficult",
-    "iscrowd": "iscrowd isgroupof",
-}
-_LAYOUTS = {
-    "xyxy": ("left", "top", "right", "bottom"),
-    "cxcywh": ("centre x", "centre y", "box width", "box height"),
-    "xywh": ("left", "top", "box width", "box height"),
-}
-_SEPARATORS, _TITLE_LINES = ",;\t|", 20
-_FLAGS = {"": "0", "false": "0", "true": "1", "no": "0", "yes": "1", "-1": "0"}
-
-
-@dataclass
-class Sheet:
-    """The rows below a header, by column."""
-
-    path: Path
-    columns: dict[str, list[str]]  # by their headings' plain spelling
-    lines: np.ndarray
-
-    @classmethod
-    def read(cls, path: Path, is_header: Callable[[set[str]], bool], expected: str) -> Sheet:
-        text = read_text(path)
-        for number, line in enumerate(text.splitlines(True)[:_TITLE_LINES] if text else ()):
-            for separator in _SEPARATORS:
-                headings = [re.sub(r"[^a-z0-9]", "", h.lower()) for h in line.split(separator)]
-                if is_header(set(headings)):
-                    return cls._below(path, text, number + 1, headings, separator)
-        raise InputError(f"{path} needs a header that names {expected}.")
-
-    @classmethod
-    def _below(cls, path: Path, text: str, skip: int, headings: list[str], separator: str) -> Sheet:
-        stream = io.StringIO("".join(text.splitlines(True)[skip:]), newline="")
-        reader, rows, lines = csv.reader(stream, delimiter=separator, skipinitialspace=True), [], []
-        limit = csv.field_size_limit(1 << 30)
-        try:
-            for row in reader:
-                if any(map(str.strip, row[len(headings) :])):
-                    raise csv.Error("it has more cells than the header")
-                if any(map(str.strip, row)):
-                    rows.append(row + [""] * (len(headings) - len(row)))
-                    lines.append(skip + reader.line_num)
-        except csv.Error as error:
-            raise InputError(f"{path}, line {skip + reader.line_num}: {error}.") from None
-        finally:
-            csv.field_size_limit(limit)
-        columns = [list(map(str.strip, column)) for column in zip(*rows)] or [[] for _ in headings]
-        return cls(path, dict(reversed(list(zip(headings, columns)))), np.array(lines, np.int64))
-
-    def error(self, faulty: np.ndarray, problem: str) -> InputError:
-        return InputError(f"{self.path}, line {self.lines[faulty.argmax()]}: {problem}.")
-
-    def only(self, rows: np.ndarray) -> Sheet:
-        kept = rows.tolist()
-        columns = {name: [cells[row] for row in kept] for name, cells in self.columns.items()}
-        return Sheet(self.path, columns, self.lines[rows])
-
-    def numbers(self, heading: str, words: dict[str, str] | None = None) -> np.ndarray:
-        cells = self.columns[heading]
-        cells = [words.get(cell.lower(), cell) for cell in cells] if words else cells
-        try:
-            return np.array(cells, np.float64)
-        except ValueError:
-            pass
-        # A comma is a decimal one, unless the column could be thousands, such as 1,024.
-        decimal = any(
-            "," in cell and not re.fullmatch(r"-?[1-9]\d?\d?,\d{3}", cell) for cell in cells
-        )
-        values = np.empty(len(cells))
-        for row, cell in enumerate(cells):
-            try:
-                values[row] = float(cell.replace(",", ".") if decimal else cell)
-            except ValueError:
-                problem = f"{heading} is {cell!r:.40}, which is not a number such as 1024.5"
-                raise self.error(np.arange(len(cells)) == row, problem) from None
-        return values
-
-
-def _found(headings: set[str]) -> dict[str, str]:
-    choices = {key: [h for h in names.split() if h in headings] for key, names in _HEADINGS.items()}
-    return {key: found[0] for key, found in choices.items() if found}
-
-
-def _layout(found: dict[str, str]) -> str | None:
-    return next((name for name, keys in _LAYOUTS.items() if set(keys) <= found.keys()), None)
-
-
-def _is_header(headings: set[str]) -> bool:
-    found = _found(headings)
-    return "image" in found and "class" in found and _layout(found) is not None
+_COUNTING = re.compile(r"[\d\W]*")  # a header that only numbers the columns
 
 
 def read(source: Source) -> Annotations:
-    (path,) = source.files
-    example = "the image, the class and the box, such as filename,class,xmin,ymin,xmax,ymax"
-    whole = Sheet.read(path, _is_header, example)
-    heading = _found(set(whole.columns))
-    layout = _layout(heading) or "xyxy"
-    sides = [heading[key] for key in _LAYOUTS[layout]]
-    names, image = factorize(whole.columns[heading["image"]])
-    if "" in names:
-        raise whole.error(image == names.index(""), "the image is missing")
-    images = [Image(None, name, stem_of(name)) for name in names]
-    size = [heading.get(f"image {side}") for side in ("width", "height")]
-    if size[0] and size[1] and size[0] not in sides:
-        widths, heights = (whole.numbers(column, {"": "0"}).tolist() for column in size if column)
-        for place, width, height in zip(image.tolist(), widths, heights):
-            if width > 0 and height > 0 and images[place].size is None:
-                images[place] = images[place]._replace(size=(width, height))
+    lines = read_lines(source.files)
+    table = under_header(lines, lambda headings: bool(columns_under(headings)))
+    if table is None:
+        return _read_without_header(lines, source)
+    heading = columns_under(table.columns)
+    if source.scored and "score" not in heading:
+        raise InputError(
+            f"{source.path} has no score or confidence. Are the two files swapped? If not, name "
+            f"the column so{source.offer}."
+        )
+    heading |= _classes(table, heading) | _image_size(table, heading, source)
+    _note_unread(table, heading, source)
 
-    # A row without a box lists an image without objects.
-    rows = np.flatnonzero(list(map(any, zip(*(whole.columns[side] for side in sides)))))
-    sheet = whole if len(rows) == len(image) else whole.only(rows)
-    boxes = np.stack([sheet.numbers(side) for side in sides], 1)
-    classes, category = factorize(list(map(clean, sheet.columns[heading["class"]])))
-    if "" in classes:
-        raise sheet.error(category == classes.index(""), "the class is missing")
-    if layout == "xywh" and sides[0] == "x" and source.box_format == "cxcywh":
-        layout = "cxcywh"
-    return Annotations(
-        str(path),
-        images,
-        categories_of(classes),
-        image[rows],
-        category,
-        np.where(np.isnan(boxes), np.inf, boxes),
-        layout,
-        _scores(sheet, heading) if source.scored else _flags(sheet, heading, boxes, layout),
-        normalized=is_normalized(boxes, source.scale, sheet.error),
-        other_formats={"cxcywh": "`box_format='cxcywh'`"}
-        if sides[0] == "x" and not source.box_format
-        else {},
+    layout = layout_of(heading)
+    is_open = layout == "xywh" and heading["x"] in ("x", "bboxx")  # the corner, or the centre
+    stated = source.layout or (source.box_format if is_open else None)
+    if layout and stated and (source.layout or stated == "cxcywh") and layout != "xyxyxyxy":
+        heading |= dict(zip(BOXES[stated], [heading.pop(side) for side in BOXES[layout]]))
+    sheet = replace(table, columns={name: table[title] for name, title in heading.items()})
+    return annotations_in(sheet, source, ["cxcywh"] * is_open)
+
+
+def under_header(lines: Sheet, is_header: Callable[[Collection[str]], bool]) -> Sheet | None:
+    """The cells below a header, by their headings' `plain` spelling. Of two, the first counts."""
+    for row, line in enumerate(lines["text"][:TITLE_LINES]):
+        for separator in SEPARATORS:
+            if is_header(headings := list(map(plain, cells_in(line, separator)))):
+                columns = [SKIP if h in headings[:i] else h for i, h in enumerate(headings)]
+                below = lines.only(np.arange(row + 1, len(lines)))
+                return split_cells(below, (*columns,), separator, f"the header has {len(columns)}")
+    return None
+
+
+def _read_without_header(lines: Sheet, source: Source) -> Annotations:
+    """The image comes first. Only a class that is a name can be told from the numbers."""
+    rows = below_headers(lines)
+    above = lines["text"][: len(lines) - len(rows)]
+    line, separator = next(filter(holds_a_box, rows["text"]), ""), separator_of(rows)
+    if separator and all(map(_COUNTING.fullmatch, above)):
+        first, *cells = map(str.strip, cells_in(line.rstrip(f"{separator} "), separator))
+        are_numbers = [bool(NUMBER.fullmatch(cell)) for cell in cells]
+        names = iter(numbered(source.scored))
+        if sum(are_numbers) == 4 + source.scored >= len(cells) - 1 and not NUMBER.fullmatch(first):
+            columns = "file", *(next(names) if is_number else "class" for is_number in are_numbers)
+            expected = f"the first box has {len(columns)}"
+            return read_bare(split_cells(rows, columns, separator, expected), source)
+    raise InputError(
+        f"{source.path} has no header that names the image and one box, such as "
+        f"filename,class,xmin,ymin,xmax,ymax. Add one{source.offer}."
     )
 
 
-def _scores(sheet: Sheet, heading: dict[str, str]) -> dict[str, np.ndarray]:
-    if "score" not in heading:
-        raise InputError(f"{sheet.path} has no score or confidence. Are the two files swapped?")
-    if np.isnan(scores := sheet.numbers(heading["score"])).any():
-        raise sheet.error(np.isnan(scores), "the score is not a number")
-    return {"scores": scores}
+def _classes(table: Sheet, heading: dict[str, str]) -> dict[str, str]:
+    """The class, and beside an index the column that has one name for each."""
+    titles = [title for title in CLASSES if title in table.columns.keys() - heading.values()]
+    if not titles:
+        return {}
+    classes = table[titles[0]]
+    for title in titles[1:] if are_indices(set(classes) - {""}) else ():
+        names = table[title]
+        is_paired = len(set(zip(classes, names))) == len(set(classes)) == len(set(names))
+        if is_paired and not are_indices(set(names) - {""}):
+            return {"class": titles[0], "name": title}
+    return {"class": titles[0]}
 
 
-def _flags(
-    sheet: Sheet, heading: dict[str, str], boxes: np.ndarray, layout: str
-) -> dict[str, np.ndarray]:
-    sizes = boxes[:, 2:] - boxes[:, :2] * (layout == "xyxy")
-    if (faulty := ~(np.isfinite(boxes).all(1) & (sizes >= 0).all(1))).any():
-        raise sheet.error(faulty, "the box is not finite, or has a negative side")
-    flags = (flag for flag in ("difficult", "iscrowd") if flag in heading)
-    return {flag: sheet.numbers(heading[flag], _FLAGS) > 0 for flag in flags}
+def _image_size(table: Sheet, heading: dict[str, str], source: Source) -> dict[str, str]:
+    """A bare width and height may be the box's or the image's. Their values tell which."""
+    unread = table.columns.keys() - heading.values()
+    image = table[heading.get("file") or heading["image"]]
+
+    def numbers(*titles: str) -> np.ndarray:
+        return np.stack([table.numbers(title, {"": "nan"}) for title in titles], 1)
+
+    def could_be_of_images(sizes: np.ndarray) -> bool:
+        given = (sizes > 1).all(1)
+        triples = set(zip(image[given], *sizes[given].T))
+        return len(triples) == len(set(image[given])) > 0
+
+    for titles in (pair for pair in SIZES if unread.issuperset(pair)):
+        sizes = numbers(*titles)
+        if could_be_of_images(sizes) and not _are_of_boxes(sizes, heading, numbers):
+            return dict(zip(("image_width", "image_height"), titles))
+    if (box := (heading.get("w", ""), heading.get("h", ""))) in SIZES:
+        spare = [t for t in table.columns if t in unread and t not in ("", *CLASSES)]
+        spare = [t for t in spare if all(map(NUMBER.fullmatch, filter(None, table[t])))]
+        places = numbers(*(heading[side] for side in BOXES[layout_of(heading) or ""][:2]))
+        sizes = numbers(*box)
+        if len(spare) > 1 and could_be_of_images(sizes) and not (places >= sizes).any():
+            raise InputError(
+                f"{source.path}: {' and '.join(box)} may be the image's size, and the box's may be "
+                f"among {some(spare)}. Call the box's box_width and box_height{source.offer}."
+            )
+    return {}
+
+
+def _are_of_boxes(
+    sizes: np.ndarray, heading: dict[str, str], numbers: Callable[..., np.ndarray]
+) -> bool:
+    if (layout := layout_of(heading)) not in ("xyxy", "xywh", "cxcywh"):
+        return False
+    boxes = numbers(*(heading[side] for side in BOXES[layout]))
+    sides = boxes[:, 2:] - boxes[:, :2] * (layout == "xyxy")
+    return not (abs(sides - sizes) > 1).any()  # some tools count both end pixels
+
+
+def _note_unread(table: Sheet, heading: dict[str, str], source: Source) -> None:
+    unread = [title for title in table.columns if title and title not in heading.values()]
+    if "class" not in heading and unread:
+        warn(
+            f"{source.path} has no class column, so all its boxes are of one class. If the class "
+            f"is among {some(unread)}, call it class{source.offer}."
+        )
+    for title in (title for title in unread if title in ANGLES):
+        if any(cell.strip("-0.,") for cell in table[title]):
+            warn(f"{source.path}: {title} is not read. For rotated boxes, give four corners.")

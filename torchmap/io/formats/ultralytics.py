@@ -1,72 +1,144 @@
-"""An Ultralytics data set, given by its `data.yaml`."""
+"""An Ultralytics data set, given by its `data.yaml`, which has usually been moved."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from torchmap.errors import InputError
+from torchmap.errors import InputError, warn
 from torchmap.io.annotations import Annotations, Image, Source, some
 from torchmap.io.builder import numbers_in
-from torchmap.io.files import read_text, stem_of
-from torchmap.io.formats import text, yolo_shapes
+from torchmap.io.files import read_text, stem_of, suffix_of
+from torchmap.io.formats import stated, text, yolo_shapes
 from torchmap.io.names import names_in, read_yaml
-from torchmap.io.pictures import Pictures, pictures_in, twin_of
+from torchmap.io.pictures import Pictures, pictures_below, twin_of
 
-SPLITS = ("train", "val", "test")
+SUFFIXES = (".yaml", ".yml")
+_VALIDATION = ("val", "validation", "valid")  # one split
+SPLITS = ("train", *_VALIDATION, "test")
 
 
 def read(source: Source) -> Annotations:
     (path,) = source.files
     content, split = read_yaml(path), source.split or "val"
-    if not isinstance(content, dict) or not content.get(split):
-        others = [name for name in SPLITS if isinstance(content, dict) and content.get(name)]
-        remedy = f"Choose among {some(others)} with `split`." if others else "Is it a data.yaml?"
-        raise InputError(f"{path} names no {split!r} images. {remedy}")
-    entries = content[split] if isinstance(content[split], list) else [content[split]]
-    pictures = [file for entry in entries for file in _pictures(str(entry), content, path)]
-    labels = [twin_of(picture, "images", "labels").with_suffix(".txt") for picture in pictures]
+    listed = [file for place in _places(content, path, split) for file in _pictures(place, path)]
+    pictures = [picture for picture in listed if _is_there(picture)]
+    labels = list(map(_label_of, pictures))
     present = [place for place, label in enumerate(labels) if label.is_file()]
     if not present:
-        where = f"The first would be {labels[0]}." if labels else "It has no pictures either."
+        where = f"The first would be {_label_of(listed[0])}." if listed else "It has no pictures."
         raise InputError(f"{path}: the {split!r} split has no label files. {where}")
+    if lost := [str(picture) for picture in listed if not _is_there(picture)]:
+        warn(f"{path} lists {len(lost):,} pictures that are not found: {some(lost, 2)}.")
 
+    sigmas = _sigmas_in(content, path)
+    format = "yolo-pose" if sigmas else "yolo"
     inner = source._replace(
-        files=source.progress([labels[place] for place in present]), format="yolo"
+        files=source.progress([labels[place] for place in present]),
+        format=format if source.format in (None, "ultralytics", "yolo") else source.format,
+        sigmas=sigmas or (),
     )
-    if shape := content.get("kpt_shape"):
-        count, width = map(int, numbers_in([*shape, 0, 0][:2], f"{path}, kpt_shape"))
-        annotations = yolo_shapes.read(inner._replace(format="yolo-pose"), (count, width))
-        if sigmas := content.get("kpt_oks_sigmas"):
-            annotations = replace(annotations, sigmas=numbers_in(sigmas, f"{path}, kpt_oks_sigmas"))
-    else:
-        annotations = text.read(inner)
-    folder = Pictures(path, pictures)
+    reader = (
+        stated if source.columns else yolo_shapes if inner.format in yolo_shapes.TASKS else text
+    )
+    annotations = reader.read(inner)
     return replace(
         annotations,
         images=[Image(None, str(picture), stem_of(picture.name)) for picture in pictures],
         image=np.array(present)[annotations.image],
         names=names_in(content, path) if "names" in content else {},
         lists_images=True,
-        size_of=folder.size_of,
+        size_of=Pictures(path, pictures).size_of,
     )
 
 
-def _pictures(entry: str, content: dict[str, Any], path: Path) -> list[Path]:
-    """Data sets get moved, so `path` may be stale, and Roboflow writes a `../` too many."""
-    root, entry = Path(str(content.get("path") or ".")).expanduser(), entry.replace("\\", "/")
-    folders = path.parent / root, root, path.parent
-    places = [
-        folder / tail
-        for tail in (entry, entry.removeprefix("../"))
-        for folder in folders
-        if folder != Path(".") or path.parent == folder
-    ]
-    if (place := next(filter(Path.exists, places), None)) is None:
-        raise InputError(f"{path} names the images {entry!r}, but {places[0]} does not exist.")
+def files_of(path: Path) -> Iterator[Path]:
+    """The lists, pictures and labels of every split that can be found."""
+    for split in ("val", "test", "train"):
+        with suppress(InputError):
+            for place in _places(read_yaml(path), path, split):
+                yield place
+                for picture in _pictures(place, path):
+                    yield from (picture, _label_of(picture))
+
+
+def sigmas_of(path: Path) -> Sequence[float] | None:
+    """Those of a file of names, if it is a `data.yaml` with a skeleton."""
+    return _sigmas_in(read_yaml(path), path) if suffix_of(path) in SUFFIXES else None
+
+
+def _sigmas_in(content: Any, path: Path) -> Sequence[float] | None:
+    if not isinstance(content, dict) or not content.get("kpt_shape"):
+        return None
+    count = numbers_in(list(content["kpt_shape"])[:1], f"{path}, kpt_shape")[0]
+    sigmas = numbers_in(content.get("kpt_oks_sigmas") or [], f"{path}, kpt_oks_sigmas")
+    if count not in range(1, 10_000) or len(sigmas) not in (0, count):
+        raise InputError(f"{path}: kpt_shape must count the keypoints, and any kpt_oks_sigmas.")
+    return sigmas or yolo_shapes.usual_sigmas(int(count))
+
+
+def _places(content: Any, path: Path, split: str) -> Iterator[Path]:
+    """The folders and the lists of a split's pictures."""
+    content = content if isinstance(content, dict) else {}
+    keys = _VALIDATION if split in _VALIDATION else (split,)
+    entries = next((content[key] for key in keys if content.get(key)), None)
+    if not entries:
+        others = [name for name in SPLITS if content.get(name)]
+        remedy = f"Choose among {some(others)} with `split`." if others else "Is it a data.yaml?"
+        raise InputError(f"{path} names no {split!r} images. {remedy}")
+    root = _path(content.get("path") or ".")
+    for entry in map(_path, entries if isinstance(entries, list) else [entries]):
+        # Roboflow writes a `../` too many.
+        shorter = Path(*entry.parts[1:]) if entry.parts[:1] == ("..",) else entry
+        written = [path.parent / root / tail for tail in (entry, shorter)]
+        places = *written, root / entry, root / shorter, *_moved(root / entry, path.parent)
+        if (place := next(filter(os.path.exists, places), None)) is None:
+            raise InputError(
+                f"{path} names the images {str(entry)!r}, but {written[0]} does not exist, and no "
+                "end of that path lies beside it."
+            )
+        yield place
+
+
+def _pictures(place: Path, path: Path) -> list[Path]:
+    """A line of a list is relative to the list if it begins with `./`, else to where we run."""
     if place.is_dir():
-        return pictures_in(place, "**/*")
-    return [place.parent / line.strip() for line in read_text(place).splitlines() if line.strip()]
+        pictures = pictures_below(place)
+        has_labels = any(_label_of(picture).is_file() for picture in pictures)
+        return pictures if has_labels else pictures_below(place.resolve())  # if it is a link
+
+    def find(line: str) -> Path:
+        written = _path(line)
+        beside = place.parent / written
+        usual = [beside] if line.startswith(("./", ".\\")) else [written, beside]
+        moved = (file for folder in (place.parent, path.parent) for file in _moved(written, folder))
+        return next(filter(_is_there, usual), None) or next(filter(_is_there, moved), beside)
+
+    return [find(line) for line in map(str.strip, read_text(place).splitlines()) if line]
+
+
+def _moved(written: Path, folder: Path) -> Iterator[Path]:
+    """The ends of a stale path within a folder, longest first. A bare `images` is any split's."""
+    parts = [part for part in written.parts if part not in (written.anchor, "..")]
+    for start in range(len(parts)):
+        if start == 0 or parts[start] != "images" or len(parts) - start > 1 + bool(written.suffix):
+            yield folder.joinpath(*parts[start:])
+
+
+def _path(written: Any) -> Path:
+    """From any system."""
+    return Path(os.path.expanduser(str(written).replace("\\", "/")))
+
+
+def _label_of(picture: Path) -> Path:
+    return twin_of(picture.parent, "images", "labels") / f"{picture.stem}.txt"
+
+
+def _is_there(picture: Path) -> bool:
+    return os.path.isfile(picture) or os.path.isfile(_label_of(picture))

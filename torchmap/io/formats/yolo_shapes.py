@@ -1,7 +1,7 @@
 """YOLO text with more than a box on a line. Coordinates are fractions of the image.
 
     segmentation   class x y x y x y ...      boxes may stand among the polygons
-    oriented       class x y x y x y x y
+    oriented       class x y x y x y x y      and among these
     pose           class cx cy w h x y [v] x y [v] ...
 
 Detections add a score. A tracker's id may follow on either side.
@@ -9,111 +9,148 @@ Detections add a score. A tracker's id may follow on either side.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from torchmap.io.annotations import Annotations, Image, Source, factorize
-from torchmap.io.builder import Builder, Outlines, rectangle
-from torchmap.io.files import stem_of
-from torchmap.io.formats.text_lines import Lines, read_ragged
-from torchmap.io.names import categories_of
-from torchmap.io.scale import is_normalized
+from torchmap.errors import InputError
+from torchmap.io.annotations import Annotations, Source
+from torchmap.io.builder import Outlines, rectangle
+from torchmap.io.columns import BOXES
+from torchmap.io.described import annotations_in
+from torchmap.io.sheets import Sheet, read_lines
 from torchmap.protocols import COCO_SIGMAS
 
 TASKS = ("yolo-seg", "yolo-obb", "yolo-pose")
 _MOSTLY, _OFTEN = 0.9, 0.6
 
 
-def read(source: Source, skeleton: tuple[int, int] | None = None) -> Annotations:
-    """`skeleton` is the number of keypoints and of numbers for each, if that is known."""
-    lines, rows = read_ragged(source.files)
-    builder, lengths = Builder(source), {len(row) for row in rows}
-    builder.images = [Image(None, path.name, stem_of(path.name)) for path in lines.files]
-    pose = None
-    if len(lengths) == 1 and source.format not in ("yolo-seg", "yolo-obb"):
-        pose = _as_pose(np.array(rows), source, skeleton, lines)
-    if pose is None and source.format == "yolo-pose" and rows:
-        odd = np.array([len(row) != len(rows[0]) for row in rows])
-        raise lines.error(odd, "expected a box and as many keypoints as the skeleton has")
+def read(source: Source) -> Annotations:
+    return read_lines_of(read_lines(source.files), source)
 
-    categories, category = factorize(categories_of(lines.heads))
-    faulty = np.zeros(len(rows), bool)
-    for row, (values, image, own) in enumerate(
-        zip(rows, lines.image.tolist(), category[lines.head])
-    ):
+
+def read_lines_of(lines: Sheet, source: Source) -> Annotations:
+    classes, rows = [], []
+    for place, (name, *words) in enumerate(map(str.split, lines["text"])):
+        classes.append(name)
+        try:
+            rows.append(list(map(float, words)))
+        except ValueError:
+            raise lines.error(np.arange(len(lines)) == place, _expected(source)) from None
+    sheet = replace(lines, columns={"class": np.array(classes, object)})
+    if source.format in TASKS[:2] or len(set(map(len, rows))) != 1:
+        if source.format == "yolo-pose" and rows:
+            odd = np.array([len(row) != len(rows[0]) for row in rows])
+            raise sheet.error(odd, "expected a box and as many keypoints as the other lines have")
+        return _polygons(sheet, rows, source)
+    source = source._replace(files=(), progress=iter)
+    if not source.scored or source.sigmas:
+        return _of_one_length(sheet, np.array(rows), source)
+    settle = partial(_beside, sheet, np.array(rows), source)
+    return replace(_of_one_length(sheet, np.array(rows), source._replace(sigmas=())), settle=settle)
+
+
+def usual_sigmas(count: int) -> Sequence[float]:
+    """As Ultralytics has them."""
+    return COCO_SIGMAS if count == len(COCO_SIGMAS) else [1 / count] * count
+
+
+def _beside(
+    sheet: Sheet, table: np.ndarray, source: Source, detections: Annotations, targets: Annotations
+) -> Annotations:
+    """The ground truth's skeleton, or its polygons, settle what the detections hold."""
+    has_polygons = isinstance(targets.shapes, Outlines) and targets.shapes.polygons is not None
+    source = source._replace(sigmas=targets.sigmas or (() if has_polygons else None))
+    if (points := _keypoints(table, source, sheet)) is None:
+        return detections
+    rows = detections.entry_of(np.arange(len(detections.image)))
+    pose = _pose(sheet, table, points, source).only(rows)
+    fields = ("boxes", "box_format", "columns", "corners", "shapes", "sigmas")
+    return replace(detections, **{name: getattr(pose, name) for name in fields})
+
+
+def _of_one_length(sheet: Sheet, table: np.ndarray, source: Source) -> Annotations:
+    if (points := _keypoints(table, source, sheet)) is None:
+        return _polygons(sheet, table.tolist(), source)
+    return _pose(sheet, table, points, source)
+
+
+def _expected(source: Source) -> str:
+    score = ", then a score (YOLO tools write it with save_conf)" * source.scored
+    return f"expected a class and a box, a polygon or keypoints{score}. Mend it{source.offer}"
+
+
+def _polygons(sheet: Sheet, rows: list[list[float]], source: Source) -> Annotations:
+    outlines, bounds, scores, sizes = [], [], [], set()
+    for place, values in enumerate(rows):
         # Coordinates come in pairs, so an odd one out is a score or an id.
-        size = 4 if pose is not None else (len(values) - source.scored) // 2 * 2
-        rest = values[size:] if pose is None else values[4 + pose[0].size :]
-        has_id = len(rest) > source.scored
-        faulty[row] = (
-            size < 4 or len(rest) < source.scored or (has_id and not rest[-1].is_integer())
-        )
-        if not faulty[row]:
-            x, y, width, height = values[:4]
-            box = rectangle(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-            builder.add(
-                categories[own],
-                [box if size == 4 else values[:size]],
-                rest[0] if source.scored else 0,
-                image,
-            )
-    if faulty.any():
-        score = ", then a score (YOLO tools write it with save_conf)" if source.scored else ""
-        raise lines.error(faulty, f"expected a class and a box, a polygon or keypoints{score}")
-
-    oriented = source.format != "yolo-seg" and pose is None and min(lengths, default=0) >= 8
-    annotations = builder.build(
-        outlined=max(lengths, default=0) > 4 + 2 * source.scored + (not source.scored),
-        oriented=oriented,
+        size = (len(values) - source.scored) // 2 * 2
+        has_id = len(values) > size + source.scored
+        if size < 4 or (has_id and not values[-1].is_integer()) or not np.isfinite(sum(values)):
+            raise sheet.error(np.arange(len(rows)) == place, _expected(source))
+        x, y, width, height = values[:4]
+        box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        outline = rectangle(*box) if size == 4 else values[:size]
+        outlines.append([outline])
+        bounds.append((min(xs := outline[::2]), min(ys := outline[1::2]), max(xs), max(ys)))
+        scores.append(values[size] if source.scored else 0)
+        sizes.add(size)
+    columns = dict(zip(BOXES["xyxy"], np.reshape(bounds, (-1, 4)).T), score=np.array(scores))
+    is_oriented = source.format != "yolo-seg" and sizes - {4} == {8}
+    return replace(
+        annotations_in(sheet.having(columns), source),
+        corners=np.reshape(outlines, (-1, 8)) if is_oriented else None,
+        shapes=Outlines(outlines) if sizes != {4} else None,
     )
-    normalized = is_normalized(annotations.boxes, source.scale, lines.error)
-    if pose is None:
-        return replace(annotations, normalized=normalized)
-    if pose.shape[2] == 2:
-        pose = np.dstack([pose, (pose > 0).any(2)])
-    count = pose.shape[1]
-    sigmas = (
-        COCO_SIGMAS if count == len(COCO_SIGMAS) else [1 / count] * count
-    )  # as Ultralytics has them
-    return replace(annotations, normalized=normalized, shapes=Outlines(None, pose), sigmas=sigmas)
 
 
-def _as_pose(
-    table: np.ndarray, source: Source, skeleton: tuple[int, int] | None, lines: Lines
-) -> np.ndarray | None:
-    """`(N, K, 2 or 3)` keypoints, unless these lines of one length are boxes or polygons."""
-    ends_in_id = (table[:, -1] == table[:, -1].round()).all()
-    readings = []
+def _pose(sheet: Sheet, table: np.ndarray, points: np.ndarray, source: Source) -> Annotations:
+    columns = dict(zip(BOXES["cxcywh"], table.T))
+    if source.scored:
+        columns["score"] = table[:, 4 + points[0].size]
+    elif not np.isfinite(table).all():
+        raise sheet.error(~np.isfinite(table).all(1), "a coordinate is not a finite number")
+    if points.shape[2] == 2:
+        points = np.dstack([points, (points > 0).any(2)])
+    count = points.shape[1]
+    sigmas = source.sigmas if source.sigmas and len(source.sigmas) == count else usual_sigmas(count)
+    annotations = annotations_in(sheet.having(columns), source)
+    return replace(annotations, shapes=Outlines(None, points), sigmas=sigmas)
+
+
+def _keypoints(table: np.ndarray, source: Source, sheet: Sheet) -> np.ndarray | None:
+    """`(N, K, 2 or 3)`, unless these lines of one length are boxes or polygons."""
+    ends_in_id, readings = (table[:, -1] == table[:, -1].round()).all(), []
     for has_id in (False, True) if ends_in_id else (False,):
         numbers = table[:, 4 : table.shape[1] - source.scored - has_id]
-        for width in (3, 2):
-            count = numbers.shape[1] // width
-            is_whole = count > 0 and count * width == numbers.shape[1]
-            if is_whole and skeleton in (None, (count, width)):
-                readings.append(numbers.reshape(len(table), count, width))
-    if skeleton is None:
-        readings = [
-            points for points in readings if _fit_their_boxes(points, table, source.scored)
-        ] or readings * (source.format == "yolo-pose")
-    if not readings or source.format == "yolo-pose":
-        return readings[0] if readings else None
+        widths = (width for width in (3, 2) if numbers.size and numbers.shape[1] % width == 0)
+        readings += [numbers.reshape(len(table), -1, width) for width in widths]
+    if known := [points for points in readings if points.shape[1] == len(source.sigmas or ())]:
+        return known[0]
+    fitting = [points for points in readings if _fit_their_boxes(points, table, source.scored)]
+    if source.format == "yolo-pose":
+        if not readings or (source.sigmas and not source.scored):
+            problem = "expected a box and as many keypoints as the skeleton has"
+            raise sheet.error(np.ones(1, bool), problem)
+        return (fitting or readings)[0]
+    if not fitting:
+        return None
 
-    points = readings[0]
+    points = fitting[0]
     has_flags = points.shape[2] == 3 and not source.scored  # which were all 0, 1 or 2
     if has_flags or points[0].size % 2:
         return points
-    outline = table[:, : 4 + points[0].size].reshape(len(table), -1, 2)
-    share = _share_that_is_closed(outline)
-    if share >= _MOSTLY:
+    share = _share_that_is_closed(table[:, : 4 + points[0].size].reshape(len(table), -1, 2))
+    if share < _OFTEN:
+        return points
+    if source.sigmas is not None or (share >= _MOSTLY and not _span_their_boxes(points, table)):
         return None
-    if share >= _OFTEN:
-        reader = "read_detections" if source.scored else "read_ground_truth"
-        problem = (
-            f"these may be polygons or keypoints. Pass `{reader}(format='yolo-seg')`, or yolo-pose"
-        )
-        raise lines.error(np.ones(1, bool), problem)
-    return points
+    raise InputError(
+        f"{source.path} may hold polygons or keypoints. Pass `{source.reader}(format='yolo-seg')`, "
+        "or yolo-pose, or give the data.yaml."
+    )
 
 
 def _fit_their_boxes(points: np.ndarray, table: np.ndarray, scored: bool) -> bool:
@@ -124,6 +161,13 @@ def _fit_their_boxes(points: np.ndarray, table: np.ndarray, scored: bool) -> boo
         labelled &= points[..., 2] > 0.5
     near = (abs(points[..., :2] - table[:, None, :2]) <= table[:, None, 2:4] + 0.05).all(2)
     return (near & labelled).sum() >= _MOSTLY * labelled.sum() * (0.8 if scored else 1)
+
+
+def _span_their_boxes(points: np.ndarray, table: np.ndarray) -> bool:
+    """Keypoints lie on all sides of their box's centre. A polygon's first point is at its edge."""
+    offsets = (points[..., :2] - table[:, None, :2]) / table[:, None, 2:4].clip(1e-9)
+    reach = np.minimum(-offsets.min(1), offsets.max(1)).min(1)
+    return bool(((reach > 0.05) & (abs(offsets).max((1, 2)) < 0.6)).mean() >= _OFTEN)
 
 
 def _share_that_is_closed(outline: np.ndarray) -> float:
