@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from torchmap import analysis
-from torchmap.analysis.positives import chosen_iou, class_index, having
+from torchmap.analysis.positives import chosen_iou, class_index, having, require_evaluation
+from torchmap.analysis.sensitivity import LUNA_RATES
 from torchmap.arrays.backend import to_numpy
 from torchmap.engine.accumulate import accumulate
 from torchmap.protocols import grid
@@ -34,6 +35,8 @@ def pr_curves(
     ax: Axes | None = None,
 ) -> Axes:
     """The interpolated curves of some classes, by default the six largest, and the mean of all."""
+    require_evaluation(result)
+    result = result if labels is None else result.by_class
     iou, recalls = chosen_iou(result, iou), grid(0, 1, 101)
     at_iou = having(result, [iou])
     words = accumulate(at_iou.ranking, at_iou.rules, range(1))
@@ -55,6 +58,7 @@ def pr_curves(
 
 def ap_by_class(result: Evaluation, most: int = 30, ax: Axes | None = None) -> Axes:
     """Each class's AP. Beyond `most` classes, the best and the worst."""
+    require_evaluation(result)
     table = result.per_class()
     order = np.argsort(-table["ap"], kind="stable")[: (table["targets"] > 0).sum()]
     title = f"AP at IoU {describe_ious(result.rules.iou_thresholds)}"
@@ -73,6 +77,7 @@ def ap_by_class(result: Evaluation, most: int = 30, ax: Axes | None = None) -> A
 
 def ap_by_iou(result: Evaluation, ax: Axes | None = None) -> Axes:
     """The mean AP at each IoU threshold, for each size range."""
+    require_evaluation(result)
     thresholds = np.array(result.rules.iou_thresholds)
     order = thresholds.argsort()
     ax = _axes(ax, "Mean AP by IoU threshold", "IoU", "AP")
@@ -109,6 +114,32 @@ def f1_curve(
         ax.plot(confidence, f1, "ko", label=f"best: {f1:.3f} at {confidence:.3g}")
     ax.legend()
     ax.set_ylim(0, 1.02)
+    return ax
+
+
+def froc(
+    result: Evaluation,
+    label: int | str | None = None,
+    iou: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Sensitivity against false positives for each image, of one class or of all together."""
+    found = analysis.froc(result, label, iou)
+    curve = found.table["fp_per_image"], found.table["sensitivity"]
+    name = "all classes" if label is None else _text(str(label))
+    ax = _axes(ax, f"FROC at IoU {describe_ious([found.iou])}", "false positives per image", "")
+    rates = np.geomspace(0.01, LUNA_RATES[-1], 500)  # the range of both summaries
+    (line,) = ax.plot(rates, np.interp(rates, *curve), linewidth=2.5)
+    line.set_label(
+        f"mean {found.mean_sensitivity:.3f}, log-average miss rate "
+        f"{found.log_average_miss_rate:.3f} ({name})"
+    )
+    ax.plot(LUNA_RATES, np.interp(LUNA_RATES, *curve), "o", color=line.get_color(), clip_on=False)
+    ax.set(xscale="log", xlim=rates[[0, -1]], ylim=(0, 1.02), ylabel="sensitivity")
+    ticks = (0.01, *LUNA_RATES)
+    ax.set_xticks(ticks, [f"{rate:g}" for rate in ticks])
+    ax.minorticks_off()
+    ax.legend(loc="best")
     return ax
 
 
@@ -170,7 +201,7 @@ def calibration(
 
 
 def all_figures(result: Evaluation) -> dict[str, Figure]:
-    """Every plot but `calibration`, which needs probabilities, on a figure of its own."""
+    """Every plot but `calibration` and `froc`, each on a figure of its own."""
     plots: list[Callable[..., Axes]] = [
         pr_curves,
         ap_by_class,

@@ -11,6 +11,7 @@ from torchmap.analysis.labels import label_errors
 from torchmap.analysis.nms import nms_sweep
 from torchmap.analysis.operating import OperatingPoint, best_f1, operating_point, pr_curve
 from torchmap.analysis.protocols import reconcile
+from torchmap.analysis.sensitivity import Froc, froc
 from torchmap.analysis.thresholds import Calibration, calibration, confidence_for
 from torchmap.analysis.tide import error_breakdown
 from torchmap.analysis.uncertainty import bootstrap, compare, resampled
@@ -19,6 +20,7 @@ from torchmap.results.tables import Table
 __all__ = [
     "Calibration",
     "ConfusionMatrix",
+    "Froc",
     "OperatingPoint",
     "Table",
     "best_f1",
@@ -28,6 +30,7 @@ __all__ = [
     "confidence_for",
     "confusion_matrix",
     "error_breakdown",
+    "froc",
     "label_errors",
     "matches",
     "nms_sweep",

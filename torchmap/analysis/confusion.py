@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from torchmap.analysis.pairing import Pairing, for_each_block
-from torchmap.analysis.positives import chosen_iou, confident
+from torchmap.analysis.positives import chosen_iou, confident, require_evaluation
 from torchmap.arrays.backend import argsort, to_numpy
 from torchmap.arrays.primitives import descending, is_first, keep
 from torchmap.engine.greedy import Offers, assign
@@ -85,6 +85,7 @@ def confusion_matrix(
     The diagonal holds the true positives of the AP. The false positives then take the missed
     targets of other classes, best score first, and what is left goes to the background.
     """
+    require_evaluation(result)
     result = result.by_class
     threshold, background = chosen_iou(result, iou), len(result.labels)
 

@@ -10,8 +10,10 @@ from torchmap.analysis.operating import OUTCOMES, ranked_rows, rates
 from torchmap.analysis.places import bounds_of, box_column
 from torchmap.analysis.positives import (
     Positives,
+    chosen_iou,
     class_of_rows,
     confident,
+    having,
     of_class,
     options_at,
     positives_at,
@@ -44,9 +46,10 @@ def matches(result: Evaluation, iou: float | None = None, confidence: float | No
     Where a row lacks one side, its place is -1 and its numbers are NaN.
     """
     require_evaluation(result)
-    positives, inputs = positives_at(result, iou), result.inputs
+    iou = chosen_iou(result, iou)
+    inputs, result = result.inputs, having(result, [iou])
+    positives, taken = positives_at(result, iou), _taken(result, inputs, iou)
     detections, targets = inputs.detections, inputs.targets
-    taken = _taken(result, positives.iou)
     target_of, overlap_of = np.full(len(detections), -1), np.full(len(detections), math.nan)
     target_of[taken.detection], overlap_of[taken.detection] = taken.target, taken.overlap
     kept, missed = confident(positives.scores, confidence), required_targets(result)
@@ -107,9 +110,9 @@ def ranked_detections(
     )
 
 
-def _taken(result: Evaluation, iou: float) -> Edges:
+def _taken(result: Evaluation, inputs: Batch, iou: float) -> Edges:
     """The pairs that the engine matches at this threshold, ignored targets included."""
-    inputs, options = result.inputs, options_at(result, [iou])
+    options = options_at(result, [iou])
     starts, target_starts = inputs.detections.starts(), inputs.targets.starts()
 
     def of_block(block: Batch, images: slice) -> Edges:
@@ -119,7 +122,9 @@ def _taken(result: Evaluation, iou: float) -> Edges:
         first = images.start
         return Edges(starts[first] + detection, target_starts[first] + target, overlap)
 
-    return Edges(*map(np.concatenate, zip(*in_blocks(inputs, of_block))))
+    pairs = Edges(*map(np.concatenate, zip(*in_blocks(inputs, of_block))))
+    stands = to_numpy(result.ranking.outcomes.detections.matched)  # a cap on the class undoes some
+    return pairs.take(np.flatnonzero(stands[pairs.detection]))
 
 
 def _outcomes(positives: Positives) -> np.ndarray:

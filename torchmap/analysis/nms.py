@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from torchmap.analysis.positives import require_evaluation
 from torchmap.engine.selection import after_each_nms
 from torchmap.errors import InputError, fractions
 from torchmap.results.evaluation import Evaluation
@@ -17,6 +18,7 @@ def nms_sweep(result: Evaluation, thresholds: Iterable[float]) -> Table:
 
     `result` must come from the raw predictions, without `nms_iou_threshold`.
     """
+    require_evaluation(result)
     thresholds = fractions("thresholds", thresholds)
     if result.options.nms_iou_threshold is not None:
         raise InputError("NMS has been applied already. Score without nms_iou_threshold first.")

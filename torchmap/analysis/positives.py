@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from torchmap.arrays.backend import offsets, to_numpy
+from torchmap.arrays.primitives import distinct
 from torchmap.engine.curves import Curves
 from torchmap.engine.lanes import lanes_of
 from torchmap.errors import InputError, fractions
@@ -119,6 +120,13 @@ def of_class(result: Evaluation, label: int | str | None) -> tuple[Evaluation, i
 def required_targets(result: Evaluation) -> np.ndarray:
     """Whether each target has to be found."""
     return to_numpy((result.ranking.outcomes.targets.counted & 1) != 0)
+
+
+def holders_of_classes(result: Evaluation) -> np.ndarray:
+    """For each class, the number of images in which a target of it has to be found."""
+    ranking, classes = result.ranking, len(result.labels)
+    cell = to_numpy(ranking.outcomes.targets.image_of_row() * classes + ranking.target_class)
+    return np.bincount(distinct(cell[required_targets(result)]) % classes, minlength=classes)
 
 
 def class_of_rows(result: Evaluation) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from torchmap.analysis.positives import require_evaluation
 from torchmap.errors import InputError
 from torchmap.options import parse_options
 from torchmap.protocols import Protocol, ProtocolName
@@ -34,6 +35,7 @@ def reconcile(result: Evaluation, protocol: ProtocolName | Protocol) -> Table:
     The first row is the result's own mAP, and the last has the other protocol's. The changes add up
     to the difference. Rules interact, so another order would share it out a little differently.
     """
+    require_evaluation(result)
     options = result.options
     goal = parse_options(protocol=protocol, iou_type=result.view.iou_type).rules  # type: ignore[arg-type]
     if not result.inputs.tables().keys() >= set(goal.class_lists):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchmap.analysis.pairing import Pairing, for_each_block
-from torchmap.analysis.positives import chosen_iou, class_of_rows, curves_of
+from torchmap.analysis.positives import chosen_iou, class_of_rows, curves_of, require_evaluation
 from torchmap.arrays.backend import CPU, argsort, in_parallel, offsets, take, to_numpy
 from torchmap.arrays.primitives import descending, flag, is_first, keep
 from torchmap.errors import InputError
@@ -57,6 +57,7 @@ def error_breakdown(
     The last two rows fix all false positives, and all false negatives. `background_iou` is 0.1
     by default, or `iou` if that is lower.
     """
+    require_evaluation(result)
     result = result.by_class
     threshold = chosen_iou(result, iou)
     background_iou = min(0.1, threshold) if background_iou is None else background_iou
@@ -121,21 +122,21 @@ def _diagnose(pairing: Pairing, iou: float, background_iou: float) -> _Diagnosis
         np.minimum.at(aim, detection[top], target[top])
         return best, aim
 
-    (own, own_aim), (other, other_aim) = closest(same), closest(~same)
+    (alike, alike_aim), (other, other_aim) = closest(same), closest(~same)
     on_found = flag(
         keep(edges.detection, same & (edges.overlap >= iou) & ~unfound[edges.target]), len(false)
     )
     tests = {
         Kind.NONE: ~false,
-        Kind.LOCALIZATION: (own >= 0) & (own <= iou),
+        Kind.LOCALIZATION: (alike >= 0) & (alike <= iou),
         Kind.CLASS: other >= iou,
         Kind.DUPLICATE: on_found,
-        Kind.BACKGROUND: np.maximum(own, other) <= background_iou,
+        Kind.BACKGROUND: np.maximum(alike, other) <= background_iou,
     }
     kind = np.select(list(tests.values()), [np.int8(k) for k in tests], np.int8(Kind.BOTH))
 
     claimant = np.flatnonzero((kind == Kind.LOCALIZATION) | (kind == Kind.CLASS))
-    aim = np.where(kind[claimant] == Kind.CLASS, other_aim[claimant], own_aim[claimant])
+    aim = np.where(kind[claimant] == Kind.CLASS, other_aim[claimant], alike_aim[claimant])
     claimant, aim = claimant[unfound[aim]], aim[unfound[aim]]
     order = argsort(aim, descending(pairing.positives.scores[claimant]))
     best = keep(order, is_first(aim[order]))

@@ -5,32 +5,88 @@ from __future__ import annotations
 import io
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from torchmap import analysis
 from torchmap.cli.inputs import evaluate_inputs, refuse_input
+from torchmap.errors import InputError
 from torchmap.results.defaults import SAMPLES
 from torchmap.results.evaluation import Evaluation
 from torchmap.results.summary import describe_ious
 from torchmap.results.tables import Table, printable
 from torchmap.results.writing import check_outputs, write_whole
 
+_TABLES: dict[str, Callable[..., Table]] = {  # by the name of the flag that writes each as CSV
+    "matches": analysis.matches,
+    "per_image": analysis.per_image,
+    "label_errors": partial(analysis.label_errors, count=None),
+}
+_OUTPUTS = ("json", "report", "save", *_TABLES)
+_PRINTED = "-"  # in place of a file's name
 _HEADINGS = {"name": "class", "iou": "IoU", "ap": "AP", "ap_50": "AP50", "ap_75": "AP75"}
 _HEADINGS |= {"tp": "TP", "fp": "FP", "fn": "FN"}
 
 
 def run(args: Namespace) -> None:
-    outputs = [
-        output for output in (args.json, args.report, args.save) if output not in (None, "-")
-    ]
-    check_outputs(outputs)
-    for output in outputs:
-        refuse_input(output, args)
+    paths = {name: path for name in _OUTPUTS if (path := getattr(args, name)) is not None}
+    _check(paths, args)
     results = evaluate_inputs(args)
-    result = results[0]
+    document, sections = _analysed(results, args)
+
+    # The files come first, since whoever reads the terminal's text may stop at any line.
+    result = results[-1]
+    contents = {
+        paths[name]: table(result, confidence=args.confidence).csv().encode()
+        for name, table in _TABLES.items()
+        if name in paths
+    }
+    if args.json is not None:
+        contents[args.json] = msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+    if args.report is not None:
+        result.report(
+            args.report,
+            args.images,
+            baseline=results[0] if len(results) == 2 else None,
+            slices=args.slices,
+            image_size=args.image_size,
+            **_sampling(args),
+        )
+    if args.save is not None:
+        result.save(args.save)
+    printed = contents.pop(_PRINTED, None)
+    write_whole(*contents.items())
+    if printed is None:
+        _print(sections)
+    else:
+        _print_file(printed)
+    sys.stdout.flush()
+
+
+def _check(paths: Mapping[str, str], args: Namespace) -> None:
+    printed = [name for name, path in paths.items() if path == _PRINTED]
+    if len(printed) > 1 or "save" in printed:
+        raise InputError("Only one output can be '-', and only JSON or CSV. Name a file.")
+    files = [path for path in paths.values() if path != _PRINTED]
+    check_outputs(files)
+    for file in files:
+        refuse_input(file, args)
+
+
+def _sampling(args: Namespace) -> dict[str, Any]:
+    """The same for every interval, in the terminal and in the report."""
+    return {"samples": args.bootstrap or SAMPLES, "seed": args.seed}
+
+
+def _analysed(
+    results: Sequence[Evaluation], args: Namespace
+) -> tuple[dict[str, Any], list[tuple[str, Table]]]:
+    """The JSON document, and the same as tables under their titles."""
+    result, sampling = results[0], _sampling(args)
+    drawn = f"95% intervals from {sampling['samples']:,}"
     points = analysis.operating_point(result, args.confidence)
     classes = Table(result.per_class() | points.per_class)
     classes = classes.where((classes["targets"] > 0) | (classes["fp"] > 0))
@@ -39,59 +95,34 @@ def run(args: Namespace) -> None:
         "confidence": args.confidence,
         "per_class": classes.records(),
     }
-    sections = [(f"{result.describe_rules()}\n{result.describe_data()}", result.summary_table())]
+    sections = []
+
+    def add(key: str, title: str, table: Table) -> None:
+        document[key] = table.records()
+        sections.append((title, table))
+
     if len(results) == 2:
-        samples = args.bootstrap or SAMPLES
-        comparison = analysis.compare(result, results[1], samples=samples, seed=args.seed)
-        document["comparison"] = comparison.records()
         legend = "\n".join(f"{key}: {printable(path)}" for key, path in zip("ab", args.det))
-        title = f"b - a, with 95% intervals from {samples:,} paired bootstrap samples of the images"
-        sections = [(f"{result.describe_rules()}\n{legend}\n{title}", comparison)]
-        by_class = analysis.compare(result, results[1], samples, seed=args.seed, by_class=True)
-        document["comparison_by_class"] = by_class.records()
-        sections.append(("The same for each class's AP", by_class))
+        title = f"{result.describe_rules()}\n{legend}\nb - a, with {drawn} paired bootstrap samples"
+        add("comparison", title, analysis.compare(result, results[1], **sampling))
+        by_class = analysis.compare(result, results[1], by_class=True, **sampling)
+        add("comparison_by_class", "The same for each class's AP", by_class)
     else:
+        title = f"{result.describe_rules()}\n{result.describe_data()}"
+        sections.append((title, result.summary_table()))
         if args.bootstrap:
-            intervals = analysis.bootstrap(result, samples=args.bootstrap, seed=args.seed)
-            document["intervals"] = intervals.records()
-            sections.append((f"95% intervals from {args.bootstrap:,} bootstrap samples", intervals))
+            add("intervals", f"{drawn} bootstrap samples", analysis.bootstrap(result, **sampling))
         iou = describe_ious([points.iou])
         title = f"Counts are at IoU {iou} and confidence {args.confidence:g} or more"
         total = f"{points.tp:,} TP, {points.fp:,} FP, {points.fn:,} FN"
         sections.append((f"{title}: {total}", _class_columns(classes, result)))
-
     if args.slices:
-        groups = analysis.slices(
-            results[-1], args.slices, args.bootstrap or SAMPLES, seed=args.seed
-        )
-        document["slices"] = groups.records()
-        sections.append((f"By {printable(args.slices)}. Compare the slices by their gap", groups))
+        title = f"By {printable(args.slices)}. Compare the slices by their gap"
+        add("slices", title, analysis.slices(results[-1], args.slices, **sampling))
     if args.reconcile:
-        steps = analysis.reconcile(result, args.reconcile)
-        document["reconcile"] = steps.records()
-        sections.append((f"From these rules to those of {args.reconcile}", steps))
-    if args.json != "-":
-        _print(sections)
-    if args.json is not None:
-        encoded = msgspec.json.format(msgspec.json.encode(document)) + b"\n"
-        if args.json == "-":
-            sys.stdout.write(encoded.decode())
-        else:
-            write_whole((args.json, encoded))
-    if args.report is not None:
-        baseline = result if len(results) == 2 else None
-        results[-1].report(
-            args.report,
-            args.images,
-            baseline=baseline,
-            slices=args.slices,
-            image_size=args.image_size,
-            samples=args.bootstrap or SAMPLES,
-            seed=args.seed,
-        )
-    if args.save is not None:
-        results[-1].save(args.save)
-    sys.stdout.flush()
+        title = f"From these rules to those of {args.reconcile}"
+        add("reconcile", title, analysis.reconcile(result, args.reconcile))
+    return document, sections
 
 
 def _class_columns(classes: Table, result: Evaluation) -> Table:
@@ -99,6 +130,12 @@ def _class_columns(classes: Table, result: Evaluation) -> Table:
     several = len(rules.iou_thresholds) > 1 and rules.threshold_index(0.5) is not None
     keys = ["name", "targets", "ap", *["ap_50"] * several, "tp", "fp", "fn", "precision", "recall"]
     return Table({key: classes[key] for key in keys})
+
+
+def _print_file(content: bytes) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    sys.stdout.write(content.decode())
 
 
 def _print(sections: Sequence[tuple[str, Table]]) -> None:

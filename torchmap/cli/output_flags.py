@@ -4,6 +4,7 @@ import argparse
 
 from torchmap.cli import values
 from torchmap.protocols import PROTOCOLS
+from torchmap.results.defaults import CONFIDENCE, SAMPLES, SEED
 
 
 def add_output_flags(parser: argparse.ArgumentParser) -> None:
@@ -12,8 +13,8 @@ def add_output_flags(parser: argparse.ArgumentParser) -> None:
         "-c",
         "--confidence",
         type=values.number,
-        default=0.25,
-        help="for TP, FP and FN; AP uses all detections (default: 0.25)",
+        default=CONFIDENCE,
+        help="for TP, FP, FN and the CSV files; AP uses all detections (default: %(default)s)",
     )
     add(
         "--reconcile",
@@ -22,6 +23,9 @@ def add_output_flags(parser: argparse.ArgumentParser) -> None:
         help="show, a rule at a time, why that protocol gives another mAP",
     )
     add("--json", metavar="FILE", help="write the results as JSON; '-' prints only that")
+    add("--matches", metavar="FILE.csv", help="write each detection's target, and each miss")
+    add("--per-image", metavar="FILE.csv", help="write each image's counts and AP")
+    add("--label-errors", metavar="FILE.csv", help="write the annotations that seem wrong")
     add("--save", metavar="FILE.npz", help="write the run, for -d and for torchmap.load")
     add(
         "--slices",
@@ -33,6 +37,6 @@ def add_output_flags(parser: argparse.ArgumentParser) -> None:
         "--bootstrap",
         metavar="N",
         type=values.count,
-        help="samples for 95%% intervals (default: none, or 200 to compare)",
+        help=f"print 95%% intervals, from N samples (default where one is needed: {SAMPLES})",
     )
-    add("--seed", type=values.count, default=0, help="of the bootstrap (default: 0)")
+    add("--seed", type=values.count, default=SEED, help="of the samples (default: %(default)s)")

@@ -6,6 +6,7 @@ import csv
 import io
 import math
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from os import PathLike
 from typing import Any
 
@@ -15,6 +16,7 @@ from torchmap.results.writing import write_whole
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _PRINTED_ROWS = 200
+_COORDINATES = {4: ("x1", "y1", "x2", "y2"), 6: ("x1", "y1", "z1", "x2", "y2", "z2")}
 
 
 class Table(dict[str, Any]):
@@ -41,12 +43,24 @@ class Table(dict[str, Any]):
             for key, column in self.items()
         )
 
-    def to_csv(self, path: str | PathLike[str]) -> None:
-        """Write UTF-8 CSV. Text that a spreadsheet would run as a formula gets a leading `'`."""
-        text = io.StringIO()
+    def csv(self) -> str:
+        """As CSV, in which a box has a column for each coordinate and NaN is empty.
+
+        Text that a spreadsheet would run as a formula gets a leading `'`.
+        """
+        flat, text = Table(), io.StringIO()
+        for key, column in self.items():
+            if len(column) and isinstance(column[0], tuple) and len(column[0]) in _COORDINATES:
+                flat.update(zip((f"{key}_{c}" for c in _COORDINATES[len(column[0])]), zip(*column)))
+            else:
+                flat[key] = column
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows(map(_csv_cell, row) for row in [self, *self.rows()])
-        write_whole((path, text.getvalue().encode()))
+        writer.writerows(map(_csv_cell, row) for row in chain([flat], flat.rows()))
+        return text.getvalue()
+
+    def to_csv(self, path: str | PathLike[str]) -> None:
+        """Write `csv()` in UTF-8."""
+        write_whole((path, self.csv().encode()))
 
     def text(self, most: int | None = None) -> str:
         """The first `most` rows or all, aligned under their headings."""

@@ -31,13 +31,17 @@ def check_outputs(paths: Sequence[Location]) -> None:
 
 
 def write_whole(*outputs: tuple[Location, bytes]) -> None:
-    """Write each `(path, content)` beside its place, and move them there once all are written."""
+    """Write each `(path, content)` beside its place, and move them there once all are written.
+
+    A pipe or a terminal comes last, since its reader may stop at any point.
+    """
     check_outputs([path for path, _ in outputs])
     drafts: dict[Path, Path] = {}
+    streams = {}
     try:
         for path, content in outputs:
-            if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a terminal
-                Path(path).write_bytes(content)
+            if os.path.exists(path) and not os.path.isfile(path):
+                streams[Path(path)] = content
                 continue
             place = Path(path).resolve()
             drafts[place] = draft = place.with_name(f".torchmap-{uuid.uuid4().hex}")
@@ -49,3 +53,5 @@ def write_whole(*outputs: tuple[Location, bytes]) -> None:
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+    for stream, content in streams.items():
+        stream.write_bytes(content)
