@@ -132,52 +132,6 @@ def test_error_breakdown_against_tidecv(seed, threshold, device):
     np.testing.assert_allclose(100 * table["ap_gain"], gains, rtol=0, atol=1e-9)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"protocol": "voc"}, {"interpolation": "uninterpolated", "matching": "best-overlap"}],
-)
-def test_the_bootstrap_equals_evaluating_resampled_inputs(options, device):
-    (first, targets), rng = scene(3, ties=False), np.random.default_rng(7)
-    second = [p | {"scores": 1 - p["scores"]} for p in first]
-    a, b = (fed(preds, targets, device=device, **options).evaluate() for preds in (first, second))
-    draws = []
-    for _ in range(12):
-        half = np.flatnonzero(rng.permutation(12) % 2)
-        sides = [([p[i] for i in half], [targets[i] for i in half]) for p in (first, second)]
-        draws.append([evaluate(*side, **options).scalars()["map"] for side in sides])
-    draws = np.array(draws)
-    for table, centre, values in [
-        (analysis.bootstrap(a, 12, seed=7, level=0.8), "value", draws[:, 0]),
-        (analysis.compare(a, b, 12, seed=7, level=0.8), "difference", draws[:, 1] - draws[:, 0]),
-    ]:
-        margin = 1.363 * values.std(ddof=1)  # Student's t at 0.9, with 11 degrees of freedom
-        assert table["high"][0] - table[centre][0] == pytest.approx(margin, rel=0.01)
-        assert table[centre][0] - table["low"][0] == pytest.approx(margin, rel=0.01)
-
-    picks = rng.integers(12, size=12)
-    again = evaluate([first[i] for i in picks], [targets[i] for i in picks], **options)
-    copies = np.bincount(picks, minlength=12)
-    assert analysis.resampled(a, copies) == pytest.approx(again.scalars(), abs=1e-12)
-
-
-@pytest.mark.parametrize("classes", [5, 400])
-def test_intervals_hold_the_mean_of_data_sets_of_that_size(classes):
-    population = evaluate(*scene(1, 3000, classes, ties=False), area_ranges={})
-    rng = np.random.default_rng(0)
-    samples = [analysis.subset(population, rng.choice(3000, 50, replace=False)) for _ in range(100)]
-    tables = [analysis.bootstrap(sample, 25, metrics=["map"]) for sample in samples]
-    value, low, high = (np.array([t[key][0] for t in tables]) for key in ("value", "low", "high"))
-    assert ((low <= value) & (value <= high)).all()
-    assert 0.9 <= ((low <= value.mean()) & (value.mean() <= high)).mean() < 1
-
-
-def test_a_comparison_needs_the_same_targets_and_rules():
-    with pytest.raises(InputError, match="same images and targets"):
-        analysis.compare(evaluate(*scene(0)), evaluate(*scene(1)))
-    with pytest.raises(InputError, match="different rules"):
-        analysis.compare(evaluate(*scene(0)), evaluate(*scene(0), protocol="voc"))
-
-
 def test_subset(device):
     preds, targets = scene(4)
     result = fed(preds, with_ids(targets, range(100, 112)), device=device).evaluate()

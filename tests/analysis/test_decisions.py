@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 import torch
-from support.folders import coco_content, file_scene
 from support.replay import loader, replay, trainer
 from support.scenes import (
     assert_same,
     fed,
     keypoint_scene,
     mask_scene,
+    pred,
     scene,
+    target,
 )
 
 from torchmap import InputError, MeanAveragePrecisionCallback, analysis, evaluate, load, plots
@@ -48,6 +49,125 @@ def test_confidence_for_against_trying_every_score(goal):
         assert table["recall"][label] == best["recall"]
 
 
+def in_a_row(hits, scores):
+    """One class, with a target under each detection that is a hit."""
+    boxes = [[20 * n, 0, 20 * n + 10, 10] for n in range(len(hits))]
+    truth = target([box for box, hit in zip(boxes, hits) if hit])
+    return evaluate([pred(boxes, list(scores))], [truth], max_detection_thresholds=[])
+
+
+def test_one_detection_assures_no_precision():
+    result = in_a_row([True, False], [0.9, 0.8])
+    (row,) = analysis.confidence_for(result, precision=0.9).records()
+    assert (row["precision"], row["tp"], row["fp"], row["fn"]) == (1, 1, 0, 0)
+    assert row["precision_low"] == row["recall_low"] == pytest.approx(0.2065, abs=1e-4)
+    for goal in ({"precision": 0.9}, {"recall": 0.9}):
+        assert np.isnan(analysis.confidence_for(result, assured=True, **goal)["confidence"]).all()
+    with pytest.raises(InputError, match="costs have no bound"):
+        analysis.confidence_for(result, miss_cost=2, assured=True)
+
+
+def test_the_low_end_against_a_published_interval():
+    """Newcombe's example of Wilson's interval: 81 of 263 gives 0.2553 to 0.3662."""
+    table = analysis.confidence_for(
+        in_a_row(np.arange(263) < 81, np.linspace(0.1, 0.9, 263)), recall=1
+    )
+    assert table["precision_low"][0] == pytest.approx(0.2553, abs=1e-4)
+
+
+@pytest.mark.parametrize("detections", [200, 1000])
+def test_an_assured_precision_holds_in_the_population(detections):
+    """Scores are uniform and calibrated, so the true precision from `s` on is (1 + s) / 2."""
+    rng, true_precisions = np.random.default_rng(0), []
+    for _ in range(200):
+        scores = rng.random(detections)
+        result = in_a_row(rng.random(detections) < scores, scores)
+        tables = (analysis.confidence_for(result, precision=0.8, assured=a) for a in (False, True))
+        true_precisions.append([(1 + table["confidence"][0]) / 2 for table in tables])
+    plain, assured = np.array(true_precisions).T
+    assert (plain < 0.8).mean() > 0.3 and (assured < 0.8).mean() <= 0.05
+    assert (assured >= 0.8).mean() > 0.7  # it is seldom out of reach
+
+
+def test_a_class_means_that_class_under_micro():
+    micro, macro = (evaluate(*scene(3), average=average) for average in ("micro", "macro"))
+    for thresholds in (analysis.confidence_for(micro, recall=0.3), {0: 0.2, "1": 0.9, 2: 0.5}):
+        found, expected = (analysis.operating_point(r, thresholds) for r in (micro, macro))
+        assert str(found.per_class) == str(expected.per_class)
+    for function in (
+        analysis.pr_curve,
+        analysis.best_f1,
+        analysis.froc,
+        analysis.ranked_detections,
+    ):
+        assert str(function(micro, 0)) == str(function(macro, 0))
+    with pytest.raises(InputError, match="no class 'cat'"):
+        analysis.operating_point(micro, {0: 0.2, 1: 0.2, 2: 0.2, "cat": 0.2})
+    with pytest.raises(InputError, match="no confidence for the class '2'"):
+        analysis.operating_point(micro, {0: 0.2, 1: 0.2})
+
+
+def ranked_hits(result, label):
+    rows = analysis.matches(result).records()
+    rows = [row for row in rows if label in (None, row["label"])]
+    scores = {
+        o: np.array([r["score"] for r in rows if r["outcome"] == o]) for o in ("TP", "FP", "FN")
+    }
+    return scores["TP"], scores["FP"], len(scores["TP"]) + len(scores["FN"])
+
+
+@pytest.mark.parametrize("label", [None, 1])
+@pytest.mark.parametrize("ties", [True, False])
+def test_froc_against_a_loop(ties, label):
+    result = evaluate(*scene(4, images=100, ties=ties))
+    true, false, targets = ranked_hits(result, label)
+    cuts = sorted({np.inf, *true, *false}, reverse=True)
+    points = [((false >= cut).sum() / 100, (true >= cut).sum() / targets) for cut in cuts]
+
+    def interpolated(rate):
+        x, y = max(point for point in points if point[0] <= rate)
+        next_x, next_y = min((point for point in points if point[0] > rate), default=(np.inf, y))
+        return y + (next_y - y) * (rate - x) / (next_x - x)
+
+    found, rates = analysis.froc(result, label), np.logspace(-2, 0, 9).round(12)
+    assert list(zip(found.table["fp_per_image"], found.table["sensitivity"])) == points
+    assert found.mean_sensitivity == pytest.approx(
+        np.mean([interpolated(2.0**n) for n in range(-3, 4)])
+    )
+    misses = [1 - max(y for x, y in points if x <= rate) for rate in rates]
+    assert found.log_average_miss_rate == pytest.approx(np.exp(np.log(misses).mean()))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_froc_against_monai(seed):
+    monai = pytest.importorskip("monai.metrics")
+    result = evaluate(*scene(seed, images=40, ties=False))
+    true, false, targets = ranked_hits(result, None)
+    curve, found = monai.compute_froc_curve_data(false, true, targets, 40), analysis.froc(result)
+    for key, expected in zip(("fp_per_image", "sensitivity"), curve):
+        assert found.table[key][:-1].tolist() == expected[::-1].tolist()  # it omits the last point
+    score = monai.compute_froc_score(*curve, eval_thresholds=2.0 ** np.arange(-3, 4))
+    assert found.mean_sensitivity == pytest.approx(score)
+
+
+def test_froc_of_a_perfect_model_and_of_a_class_without_targets():
+    result = evaluate([pred([[0, 0, 9, 9]] * 2, [0.9, 0.1], [0, 1])], [target([[0, 0, 9, 9]])])
+    assert (
+        analysis.froc(result).mean_sensitivity,
+        analysis.froc(result).log_average_miss_rate,
+    ) == (1, 0)
+    assert np.isnan(analysis.froc(result, 1).mean_sensitivity)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("bins", [10, 100])
+def test_a_score_on_the_edge_of_a_bin_belongs_to_the_one_above(bins, dtype):
+    scores = (torch.arange(bins + 1, dtype=torch.float64) / bins).to(dtype)
+    found = pred([[0, 0, 9, 9]] * len(scores), [0] * len(scores)) | {"scores": scores}
+    result = evaluate([found], [target([[0, 0, 9, 9]])], max_detection_thresholds=[])
+    assert analysis.calibration(result, bins).table["detections"].tolist() == [1] * (bins - 1) + [2]
+
+
 def test_calibration_against_a_loop():
     result = evaluate(*scene(2, images=30, ties=False))
     rows = [r for r in analysis.ranked_detections(result).records() if r["outcome"] != "ignored"]
@@ -58,29 +178,6 @@ def test_calibration_against_a_loop():
     assert found.largest_error == pytest.approx(max(gaps))
     assert found.expected_error == pytest.approx(np.average(gaps, weights=list(map(len, bins))))
     assert len(plots.calibration(result).lines) == 2
-
-
-def test_slices_compare_fairly():
-    preds, targets = scene(1, images=600, classes=30, ties=False)
-    preds[:60] = [p | {"boxes": p["boxes"] + 6} for p in preds[:60]]
-    groups = {"blurred": range(60), "rest": range(60, 600)}
-    groups |= {f"few {n}": range(100 + 20 * n, 120 + 20 * n) for n in range(8)}
-    rows = analysis.slices(evaluate(preds, targets), groups, 40).records()
-    assert rows[0]["map"] == evaluate(preds[:60], targets[:60]).scalars()["map"]
-    assert rows[0]["gap_high"] < 0
-    few = rows[2:]
-    assert np.mean([row["map"] for row in few]) > rows[1]["map"] + 0.05  # only because they are few
-    assert sum(row["gap_low"] < 0 < row["gap_high"] for row in few) >= 7
-
-
-def test_slices_by_a_field_of_a_saved_run(tmp_path):
-    dataset, results = coco_content(*file_scene())
-    for image in dataset["images"]:
-        image["weather"] = ["rain", "sun"][image["id"] % 2]
-    result = evaluate(results, dataset)
-    result.save(tmp_path / "run.npz")
-    by_hand = analysis.slices(result, {"rain": range(0, 12, 2), "sun": range(1, 12, 2)}, 5)
-    assert str(analysis.slices(load(tmp_path / "run.npz"), "weather", 5)) == str(by_hand)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The analyses of single detections, single images and single annotations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas
 import pytest
@@ -9,6 +11,7 @@ from support.scenes import fed, keypoint_scene, mask_scene, pred, scene, target,
 
 from torchmap import analysis, evaluate
 from torchmap.arrays import backend
+from torchmap.protocols import PROTOCOLS
 
 BOXES = [[100 * n, 0, 100 * n + 50, 50] for n in range(4)]
 
@@ -73,6 +76,14 @@ def test_matches_point_at_the_inputs(average, monkeypatch):
         label = truth["labels"][row["target"]] if is_miss else found["labels"][row["index"]]
         assert (row["label"], row["name"]) == (label, "abc"[label])
         assert np.isnan(row["score"]) if is_miss else row["score"] == found["scores"][row["index"]]
+
+
+def test_a_detection_beyond_the_cap_of_its_class_takes_no_target():
+    rules = replace(PROTOCOLS["coco"], class_cap=1)
+    with pytest.warns(match="hides targets"):
+        result = evaluate([pred(BOXES[:2], [0.9, 0.8])], [target(BOXES[:2])], protocol=rules)
+    table = analysis.matches(result)
+    assert list(zip(table["outcome"], table["target"])) == [("TP", 0), ("ignored", -1), ("FN", 1)]
 
 
 def test_the_ranked_table_is_a_view_of_the_matches():

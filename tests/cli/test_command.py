@@ -1,6 +1,10 @@
 import contextlib
+import csv
 import io
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 from support.folders import NAMES, coco_content, file_scene, write_json, write_text
@@ -100,6 +104,12 @@ def test_two_models_are_compared(run, tmp_path):
         ("--json model.names", "among the input files"),
         ("--json dt/img01.txt", "among the input files"),
         ("--json out --report out", "name one file"),
+        ("--matches model.names", "among the input files"),
+        ("--per-image gt/img01.txt", "among the input files"),
+        ("--label-errors dt/img01.txt", "among the input files"),
+        ("--matches out.csv --per-image out.csv", "name one file"),
+        ("--matches - --json -", "Only one output"),
+        ("--save -", "only JSON or CSV"),
         ("--max-det 0 10", "0 alone"),
         ("-d dt -d dt", "two to compare"),
     ],
@@ -107,6 +117,38 @@ def test_two_models_are_compared(run, tmp_path):
 def test_errors_are_short(run, flags, message):
     status, out, err = run(flags)
     assert status and not out and message in err and len(err.splitlines()) <= 2
+
+
+def test_tables_are_written_as_csv(run, tmp_path):
+    names = ["=1+1", "-a, b", "@c"]
+    write_text(tmp_path / "gt", TARGETS, names=names)
+    (tmp_path / "model.names").write_text("\n".join(names))
+    status, out, _ = run("-c 0.45 --matches m.csv --per-image i.csv --label-errors e.csv")
+    matches, images, errors = (
+        list(csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines())) for name in "mie"
+    )
+    tp, fp, fn = (sum(row["outcome"] == key for row in matches) for key in ("TP", "FP", "FN"))
+    assert status == 0 and f"{tp} TP, {fp} FP, {fn} FN" in out
+    assert [sum(int(row[key]) for row in images) for key in ("tp", "fp", "fn")] == [tp, fp, fn]
+    assert {row["name"] for row in matches + errors} == {f"'{name}" for name in names}
+
+    expected = analysis.label_errors(evaluate(PREDS, TARGETS), None, confidence=0.45)
+    assert [float(row["box_y2"]) for row in errors] == [box[3] for box in expected["box"]] != []
+    assert all((row["boxes_x1"] == "") == (row["outcome"] == "FN") for row in matches)
+    assert run("-c 0.45 --matches -")[1].encode() == (tmp_path / "m.csv").read_bytes()
+
+
+@pytest.mark.parametrize("printed", ["", "--matches -", "--matches /dev/stdout"])
+def test_files_are_written_though_nobody_reads_the_terminal(run, tmp_path, printed):
+    outputs = {"--json": "a.json", "--report": "a.html", "--save": "a.npz", "--per-image": "a.csv"}
+    flags = f"-g gt -d dt -n model.names {printed} {' '.join(map(' '.join, outputs.items()))}"
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-u", "-m", "torchmap", *flags.split()]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, timeout=120)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert all((tmp_path / name).stat().st_size for name in outputs.values())
 
 
 def test_help_needs_no_torch():
