@@ -11,8 +11,8 @@ import numpy as np
 from torchmap.errors import warn
 from torchmap.io.annotations import Annotations, Source
 from torchmap.io.bare_numbers import numbered, read_bare
+from torchmap.io.described import refuse_spare_numbers
 from torchmap.io.formats import per_class, yolo_shapes
-from torchmap.io.rows import refuse_spare_numbers
 from torchmap.io.scale import like_fractions
 from torchmap.io.sheets import NUMBER, Sheet, read_lines, split_words
 
