@@ -19,7 +19,7 @@ from workloads import SHAPES, Image, Shape, epoch
 from torchmap import Evaluation, analysis, evaluate
 
 POPULATION, DETECTIONS, SIZES, TRIALS = 30_000, 15, (50, 300, 1000), 200
-GROUP_SIZES, GROUPS, PLANTED, LOST = (10, 100, 500), 100, 10, 0.25
+GROUP_SIZES, GROUPS, PLANTED, LOST = (10, 100, 500), 100, 20, (0.25, 0.5)
 UNEVEN = "-uneven"  # after a workload's name: every third image loses most of its detections
 
 
@@ -81,16 +81,17 @@ def slice_rates(workload: str) -> list[float]:
     for size in GROUP_SIZES:
         table = analysis.slices(result, {name: group(size) for name in range(GROUPS)})
         shares.append(np.mean((table["gap_low"] <= 0) & (table["gap_high"] >= 0)))
-    found = 0
-    for images in (group(100) for _ in range(PLANTED)):
-        table = analysis.slices(score(thinned(preds, images, LOST)), {"harder": images})
-        found += table["gap_high"][0] < 0
-    return [*shares, found / PLANTED]
+    for lost in LOST:
+        groups = (group(100) for _ in range(PLANTED))
+        tables = (analysis.slices(score(thinned(preds, g, lost)), {"harder": g}) for g in groups)
+        shares.append(np.mean([table["gap_high"][0] < 0 for table in tables]))
+    return shares
 
 
 def slices(workloads: list[str]) -> None:
-    print(f"| Workload | {' | '.join(f'{size} images' for size in GROUP_SIZES)} | Harder, found |")
-    print("|---|" + "--:|" * (len(GROUP_SIZES) + 1))
+    columns = [*(f"{size} images" for size in GROUP_SIZES), *(f"Lost {lost:.0%}" for lost in LOST)]
+    print(f"| Workload | {' | '.join(columns)} |")
+    print("|---|" + "--:|" * len(columns))
     for name in workloads or [*SHAPES, "coco" + UNEVEN, "longtail" + UNEVEN]:
         print(f"| {name} | {' | '.join(f'{x:.0%}' for x in slice_rates(name))} |", flush=True)
 

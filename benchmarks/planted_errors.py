@@ -66,16 +66,16 @@ def main() -> None:
     totals = np.zeros((3, 3), int)
     for seed in range(5):
         targets, errors = planted(sides[1], len(result.labels), np.random.default_rng(seed))
-        ours = analysis.label_errors(evaluate(sides[0], targets), len(errors)).records()
+        listed = analysis.label_errors(evaluate(sides[0], targets), len(errors)).records()
         evaluation = peers.hotcoco_evaluation(sides[0], targets)
         peers.finish(evaluation)
-        theirs = evaluation.image_diagnostics(score_thr=0.05)["label_errors"]
-        theirs = sorted(theirs, key=lambda row: -row["dt_score"])[: len(errors)]
+        of_peer = evaluation.image_diagnostics(score_thr=0.05)["label_errors"]
+        of_peer = sorted(of_peer, key=lambda row: -row["dt_score"])[: len(errors)]
         boxes = torch.cat([pred["boxes"] for pred in sides[0]]).tolist()
         totals[0] += [sum(kind == k for k, _, _ in errors) for kind in KINDS]
-        totals[1] += found(errors, [(row["image_id"], row["suggested_box"]) for row in ours])
+        totals[1] += found(errors, [(row["image_id"], row["suggested_box"]) for row in listed])
         totals[2] += found(
-            errors, [(row["image_id"] - 1, boxes[row["dt_id"] - 1]) for row in theirs]
+            errors, [(row["image_id"] - 1, boxes[row["dt_id"] - 1]) for row in of_peer]
         )
     print(f"| | {' | '.join(KINDS)} | All |\n|---|--:|--:|--:|--:|")
     for name, row in zip(("Planted", "torchmap", "hotcoco"), totals):
