@@ -6,10 +6,10 @@ import numpy as np
 import pandas
 import pytest
 import torch
-from support.references import pycocotools
+from support.references import as_coco, pycocotools
 from support.scenes import fed, keypoint_scene, mask_scene, pred, scene, target, with_ids
 
-from torchmap import analysis, evaluate
+from torchmap import analysis, evaluate, load
 from torchmap.arrays import backend
 from torchmap.protocols import PROTOCOLS
 
@@ -145,6 +145,24 @@ def test_label_errors_of_each_kind(shape, options, device):
         ("mislabelled", 1, 1, 0, "b", (100, 0, 150, 50), "a", (100, 0, 150, 50)),
         ("misplaced", 1, 2, 1, "a", (220, 10, 270, 60), "a", (200, 0, 250, 50)),
     ]
+
+
+@pytest.mark.parametrize("options", [{}, {"score_threshold": 0.3}])
+def test_masks_in_files_are_placed_by_their_bounds(options, tmp_path):
+    def drawn(image):
+        masks = torch.zeros(len(image["boxes"]), 70, 400, dtype=torch.bool)
+        for mask, (x1, y1, x2, y2) in zip(masks, image["boxes"].long()):
+            mask[y1:y2, x1:x2] = True
+        return {key: value for key, value in image.items() if key != "boxes"} | {"masks": masks}
+
+    preds = [pred([], []), pred(BOXES, [0.1, 0.8, 0.7, 0.6])]
+    targets = [target([]), target([BOXES[1], [220, 10, 270, 60]], [1, 0])]
+    dataset, results = as_coco(list(map(drawn, preds)), list(map(drawn, targets)))
+    dataset["images"] = [image | {"height": 70, "width": 400} for image in dataset["images"]]
+    evaluate(results, dataset, iou_type="segm", **options).save(tmp_path / "run.npz")
+    found, expected = load(tmp_path / "run.npz"), evaluate(preds, targets, **options)
+    for key in ("kind", "box", "suggested_box"):
+        assert analysis.label_errors(found)[key] == analysis.label_errors(expected)[key] != []
 
 
 def test_a_low_score_contradicts_no_annotation():

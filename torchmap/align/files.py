@@ -23,7 +23,8 @@ from torchmap.engine.lanes import lanes_of
 from torchmap.engine.selection import select
 from torchmap.errors import InputError, Warner, warn
 from torchmap.geometry import scored_fields
-from torchmap.inputs.masks import ImageMasks
+from torchmap.geometry.boxes import convert_boxes
+from torchmap.inputs.masks import ImageMasks, runs_of
 from torchmap.inputs.sides import Side, paired
 from torchmap.io.annotations import Annotations, name_of, some
 from torchmap.options import BOX_WIDTHS, Options
@@ -181,9 +182,26 @@ def _with_masks(
 def _in_full(
     batch: Batch, found: FileRows, true: FileRows, options: Options, device: Device
 ) -> Batch:
-    """Only the analyses need the overlaps between classes."""
-    whole = _with_masks(batch, found, true, options, for_ap=False).for_engine(device)
-    return with_ancestors(select(whole, options), options)
+    """Only the analyses need the overlaps between classes, and the place of every mask."""
+    whole = _with_masks(batch, found, true, options, for_ap=False)
+    if scored_fields(options) == {"masks"}:
+        sides = _placed(whole.detections, found, options), _placed(whole.targets, true, options)
+        whole = replace(whole, detections=sides[0], targets=sides[1])
+    return with_ancestors(select(whole.for_engine(device), options), options)
+
+
+def _placed(objects: Any, rows: FileRows, options: Options) -> Any:
+    """With the bounds of its mask for each row that has no box."""
+    boxes = np.full((len(objects), 4), np.nan) if objects.boxes is None else objects.boxes.copy()
+    if not len(lacking := np.flatnonzero(np.isnan(boxes[:, 0]))):
+        return objects
+    bounds = [
+        runs_of([image]).boxes(np.full(len(image.masks), image.size[0]))
+        for image in rows.keep(lacking).masks()
+        if image.size
+    ]
+    boxes[lacking] = convert_boxes(np.concatenate(bounds), "xywh", options.box_format)
+    return replace(objects, boxes=boxes)
 
 
 def _masks_of(found: FileRows, true: FileRows, image_id: ImageId) -> Sequence[ImageMasks]:
