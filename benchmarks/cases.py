@@ -129,8 +129,10 @@ def forward(setup: Setup) -> Runners:
         metric = MeanAveragePrecision()
         return [metric(*step) for step in steps]
 
+    by_step = [peers.boxes(*step) for step in steps]
+
     def theirs(name: str) -> list[Any]:
-        return [peers.boxes(*step)[name]() for step in steps]
+        return [runners[name]() for runners in by_step]
 
     return {"torchmap": ours} | {name: partial(theirs, name) for name in ("hotcoco", "ultrafast")}
 
@@ -205,6 +207,27 @@ def cocoeval(setup: Setup) -> Runners:
     return {name: lambda k=k: peers.finish(k(truth, results, "bbox")) for name, k in kinds.items()}
 
 
+def cocoeval_from_dicts(setup: Setup) -> Runners:
+    """Each stand-in from a data set and a list of results, with its own loading."""
+    tables = peers.Tables(*setup.epoch())
+    content = tables.dataset(), tables.results()
+    return {"torchmap": lambda: peers.finish(torchmap.COCOeval(*content, "bbox"))} | (
+        peers.from_dicts(lambda: content, "bbox")
+    )
+
+
+def cocoeval_loaded(setup: Setup) -> Runners:
+    """Each stand-in from what its own readers return."""
+    preds, targets = setup.epoch()
+    tables, paths = peers.Tables(preds, targets), [setup.folder / n for n in ("gt.json", "dt.json")]
+    for path, content in zip(paths, (tables.dataset(), tables.results())):
+        path.write_text(json.dumps(content))
+    sides = read_ground_truth(paths[0]), read_detections(paths[1])
+    return {"torchmap": lambda: peers.finish(torchmap.COCOeval(*sides, "bbox"))} | peers.loaded(
+        preds, targets
+    )
+
+
 def coco_evaluator(setup: Setup, size: int = BATCH) -> Runners:
     """Each from its own `COCO` object, as torchvision's references call it."""
     preds, targets = setup.epoch()
@@ -240,6 +263,25 @@ def lvis(setup: Setup) -> Runners:
     return {
         "torchmap": epoch_of(batches(setup.moved(preds), targets), protocol="lvis")
     } | peers.lvis(preds, targets)
+
+
+def lvis_fixed(setup: Setup) -> Runners:
+    preds, targets = workloads.epoch(setup.shape, setup.seed)
+    targets = workloads.with_lvis_lists(targets, setup.shape.classes, setup.seed)
+    steps = batches(setup.moved(preds), setup.moved(targets))
+    return {
+        name: lambda protocol=protocol: fed(steps, protocol=protocol).compute()
+        for name, protocol in (("torchmap", "lvis-fixed"), ("our LVIS rules", "lvis"))
+    }
+
+
+def solid_boxes(setup: Setup) -> Runners:
+    """At most 500 images, since MONAI takes seconds."""
+    preds, targets = map(workloads.in_3d, setup.epoch(images=min(setup.shape.images, 500)))
+    steps, thresholds = batches(preds, targets), [0.1 + 0.05 * n for n in range(9)]
+    return {
+        "torchmap": lambda: fed(steps, box_format="xyzxyz", iou_thresholds=thresholds).compute()
+    } | peers.monai(preds, targets, setup.shape.classes)
 
 
 def open_images(setup: Setup) -> Runners:
@@ -388,7 +430,10 @@ def _file(image: Image, layout: str, canvas: float) -> tuple[str, str]:
 
 
 def _evaluated(preds: list[Image], targets: list[Image]) -> tuple[Any, Any]:
-    ours, theirs = torchmap.evaluate(preds, targets), peers.hotcoco_evaluation(preds, targets)
+    ours, theirs = (
+        torchmap.evaluate(preds, targets),
+        peers.hotcoco_evaluation(peers.Tables(preds, targets)),
+    )
     ours.scalars()
     peers.finish(theirs)
     return ours, theirs
@@ -418,16 +463,28 @@ def paired_bootstrap(setup: Setup, samples: int = 20) -> Runners:
     }
 
 
-def report(setup: Setup) -> Runners:
-    result, path = torchmap.evaluate(*setup.epoch()), setup.folder / "report.html"
+def in_evaluations(setup: Setup, analyse: Callable[[Any, Any, Path], Any]) -> Runners:
+    """An analysis of a result, of a slightly worse one and a path, against one `evaluate()`."""
+    preds, targets = setup.epoch()
+    shifted = [image | {"boxes": image["boxes"] + 1} for image in preds]
+    results = [torchmap.evaluate(found, targets) for found in (preds, shifted)]
+    return {
+        "torchmap": lambda: [analyse(*results, setup.folder / "report.html")],
+        "our evaluate()": lambda: torchmap.evaluate(preds, targets),
+    }
 
-    def ours() -> None:
-        result.report(path)
-        assert path.stat().st_size < 10_000_000
 
-    return {"torchmap": ours, "our compute()": compute_alone(setup)["torchmap"]}
-
-
+ANALYSES: dict[str, Callable[[Any, Any, Path], Any]] = {
+    "slices, 50 groups": lambda a, b, _: analysis.slices(a, {i: i % 50 for i in a.image_ids}),
+    "compare": lambda a, b, _: analysis.compare(a, b),
+    "bootstrap": lambda a, b, _: analysis.bootstrap(a),
+    "operating_point by class": lambda a, b, _: analysis.operating_point(
+        a, confidence={label: 0.2 + label % 5 / 10 for label in a.labels.tolist()}
+    ),
+    "matches": lambda a, b, _: analysis.matches(a),
+    "per_image": lambda a, b, _: analysis.per_image(a),
+    "report": lambda a, b, path: a.report(path),
+}
 BOTH = ("small", "coco")
 CASES: dict[str, tuple[Callable[[Setup], Runners], tuple[str, ...]]] = {
     "lists of dicts": (dicts, tuple(SHAPES)),
@@ -443,14 +500,18 @@ CASES: dict[str, tuple[Callable[[Setup], Runners], tuple[str, ...]]] = {
     "NMS, 100 candidates": (partial(nms, candidates=100), BOTH),
     "NMS, 3,000 candidates": (partial(nms, candidates=3000), BOTH),
     "callback": (callback, BOTH),
-    "COCOeval": (cocoeval, BOTH),
+    "COCOeval, from dicts": (cocoeval_from_dicts, BOTH),
+    "COCOeval, once loaded": (cocoeval_loaded, BOTH),
+    "COCOeval, from pycocotools' objects": (cocoeval, BOTH),
     "CocoEvaluator": (coco_evaluator, BOTH),
     "CocoEvaluator, batch size 1": (partial(coco_evaluator, size=1), ("coco",)),
     "VOC rules": (voc, BOTH),
     "LVIS rules": (lvis, ("small", "longtail")),
+    "LVIS fixed AP": (lvis_fixed, ("longtail",)),
     "Open Images rules": (open_images, ("small", "coco", "longtail")),
     "keypoints": (keypoints, BOTH),
     "rotated boxes": (rotated, BOTH),
+    "3D boxes": (solid_boxes, ("small", "cells")),
     "dense masks": (dense_masks, BOTH),
     "boundary IoU": (partial(dense_masks, iou_type="boundary"), BOTH),
     "dense masks, torchmetrics": (partial(dense_masks, against_torchmetrics=True), ("coco",)),
@@ -472,5 +533,8 @@ CASES: dict[str, tuple[Callable[[Setup], Runners], tuple[str, ...]]] = {
     "calibration": (partial(explained, function=analysis.calibration, method="calibration"), BOTH),
     "NMS sweep": (nms_sweep, ("coco",)),
     "paired bootstrap": (paired_bootstrap, BOTH),
-    "report": (report, BOTH),
+    **{
+        name: (partial(in_evaluations, analyse=analyse), (*BOTH, "longtail"))
+        for name, analyse in ANALYSES.items()
+    },
 }

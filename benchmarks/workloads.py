@@ -135,6 +135,17 @@ def rotated(images: list[Image], seed: int) -> list[Image]:
     return turned
 
 
+def in_3d(images: list[Image]) -> list[Image]:
+    """xyzxyz boxes without crowds, as deep as they are wide, at a depth that follows the place."""
+    solid = []
+    for image in images:
+        x1, y1, x2, y2 = image["boxes"].T
+        depth = (y1 + y2) / 4
+        boxes = torch.stack([x1, y1, x1 + depth, x2, y2, x2 + depth], 1)
+        solid.append({k: v for k, v in image.items() if k != "iscrowd"} | {"boxes": boxes})
+    return solid
+
+
 def with_dense_masks(images: list[Image], height: int = 480, width: int = 640) -> list[Image]:
     """The ellipse inside each box, in place of the box."""
     drawn = []
