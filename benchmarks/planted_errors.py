@@ -1,6 +1,6 @@
-"""Plant errors in BCCD's labels, and count how many the top of each tool's list finds.
+"""Plant errors in the labels, and count how many the top of each tool's list finds.
 
-python benchmarks/planted_errors.py Annotations results.json [--names FILE] [--split FILE]
+python benchmarks/planted_errors.py TRUTH results.json [--names FILE] [--split FILE]
 
 The detections should come from a model that was not trained on these images.
 """
