@@ -141,13 +141,20 @@ def test_tables_are_written_as_csv(run, tmp_path):
 @pytest.mark.parametrize("printed", ["", "--matches -", "--matches /dev/stdout"])
 def test_files_are_written_though_nobody_reads_the_terminal(run, tmp_path, printed):
     outputs = {"--json": "a.json", "--report": "a.html", "--save": "a.npz", "--per-image": "a.csv"}
-    flags = f"-g gt -d dt -n model.names {printed} {' '.join(map(' '.join, outputs.items()))}"
+    flags = f"{printed} --max-det 1 {' '.join(map(' '.join, outputs.items()))}"
+    assert "note: " in run("--max-det 1")[2]  # which comes before any file is written
     reader, writer = os.pipe()
     os.close(reader)
-    command = [sys.executable, "-u", "-m", "torchmap", *flags.split()]
-    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, timeout=120)
+    command = [
+        sys.executable,
+        "-u",
+        "-m",
+        "torchmap",
+        *f"-g gt -d dt -n model.names {flags}".split(),
+    ]
+    done = subprocess.run(command, stdout=writer, stderr=writer, timeout=120)
     os.close(writer)
-    assert (done.returncode, done.stderr) == (0, b"")
+    assert done.returncode == 0
     assert all((tmp_path / name).stat().st_size for name in outputs.values())
 
 

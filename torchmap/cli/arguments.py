@@ -8,7 +8,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn, get_args
+from typing import NoReturn, TextIO, get_args
 
 from torchmap import __version__
 from torchmap.cli import values
@@ -182,8 +182,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.showwarning = lambda message, *_: _say("note", message)
         try:
             run(args)
-        except BrokenPipeError:  # the reader, such as `head`, has seen enough
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:
+            _silence(sys.stdout)
         except (InputError, OSError) as error:
             _say("error", error)
             return 1
@@ -193,7 +193,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _say(kind: str, message: object) -> None:
-    print(f"torchmap: {kind}: {printable(with_flags(str(message)))}", file=sys.stderr)
+    try:
+        print(f"torchmap: {kind}: {printable(with_flags(str(message)))}", file=sys.stderr)
+    except BrokenPipeError:  # there are still files to write
+        _silence(sys.stderr)
+
+
+def _silence(stream: TextIO) -> None:
+    """Its reader, such as `head`, has seen enough."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def with_flags(message: str) -> str:
