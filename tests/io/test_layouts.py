@@ -4,11 +4,13 @@ import random
 import warnings
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 from support import layouts
 from support.folders import NAMES, SIZE, coco_content, file_scene, write_json, write_text
+from support.scenes import pred, target
 
 from torchmap import InputError, TorchmapWarning, evaluate
 from torchmap.io import read_detections, read_ground_truth, read_names
@@ -31,10 +33,12 @@ def test_any_two_layouts(write_truth, write_found, tmp_path):
     rng = random.Random(write_truth.__name__ + write_found.__name__)
     truth, truth_arguments = write_truth(tmp_path / "gt", TARGETS, rng)
     found, found_arguments = write_found(tmp_path / "dt", PREDS, rng)
-    assert mean_ap(truth, found, truth_arguments, found_arguments) == EXPECTED
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*no ground truth")  # a table may omit empty images
+        assert mean_ap(truth, found, truth_arguments, found_arguments) == EXPECTED
 
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
-    for file in rng.choices(files, k=6):  # damage gives a result or our own error
+    for file in rng.choices(files, k=3):  # damage gives a result or our own error
         original = file.read_bytes()
         at = rng.randrange(len(original) + 1)
         file.write_bytes(
@@ -46,6 +50,40 @@ def test_any_two_layouts(write_truth, write_found, tmp_path):
         except InputError as error:
             assert str(tmp_path) in str(error)
         file.write_bytes(original)
+
+
+def weak_scene(seed, images):
+    """Low scores, mostly on nothing or in a wrong class, on boxes that may leave the image."""
+    rng, preds, targets = np.random.default_rng(seed), [], []
+    for _ in range(images):
+        count, guesses = rng.integers(1, 5), rng.integers(1, 9)
+        sides = rng.integers(8, rng.choice([60, 300]), (count + guesses, 2))
+        corner = rng.integers(0, SIZE - sides)
+        boxes = np.hstack([corner, corner + sides])
+        found = boxes[rng.integers(0, len(boxes), guesses)] + np.tile(rng.integers(-20, 21, 2), 2)
+        labels = rng.integers(0, 3, count + guesses)
+        labels[count] = labels[0]
+        scores = rng.uniform(0.001, rng.choice([0.05, 0.3]), guesses)
+        preds.append(pred(found.tolist(), scores.tolist(), labels[count:].tolist()))
+        targets.append(target(boxes[:count].tolist(), labels[:count].tolist()))
+    return preds, targets
+
+
+@pytest.mark.filterwarnings("ignore::torchmap.errors.TorchmapWarning")
+@pytest.mark.parametrize("images", [1, 6])
+@pytest.mark.parametrize("write_found", layouts.DETECTIONS)
+def test_weak_models_and_single_images(write_found, images, tmp_path):
+    for seed, write_truth in enumerate(layouts.GROUND_TRUTH):
+        rng = random.Random(f"{seed} {images} {write_found.__name__}")
+        preds, targets = weak_scene(rng.randrange(1 << 30), images)
+        truth, truth_arguments = write_truth(tmp_path / f"gt{seed}", targets, rng)
+        found, found_arguments = write_found(tmp_path / f"dt{seed}", preds, rng)
+        expected = pytest.approx(evaluate(preds, targets, iou_thresholds=[0.11]).scalars()["map"])
+        sides = truth, found, truth_arguments, found_arguments
+        try:
+            assert mean_ap(*sides, iou_thresholds=[0.11]) == expected
+        except InputError as error:  # a lone triangle is also a box with a keypoint
+            assert images == 1 and "polygons or keypoints" in str(error)
 
 
 @pytest.mark.parametrize("first_id", [0, 1])

@@ -3,6 +3,8 @@
 import json
 from xml.sax.saxutils import escape
 
+from PIL import Image
+
 from support.references import as_coco
 from support.scenes import scene
 
@@ -63,6 +65,17 @@ def coco_content(preds, targets):
     for category in dataset["categories"]:
         category["name"] = NAMES[category["id"] % 3]
     return dataset, results
+
+
+def write_files(folder, files):
+    """`files` has the text of each path, or the size of a picture."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, tuple):
+            Image.new("L", content).save(folder / name)
+        else:
+            (folder / name).write_bytes(content.encode())
+    return folder
 
 
 def write_json(path, content):

@@ -154,6 +154,39 @@ def ultralytics_json(folder, images, rng):
     return write_json(folder.with_suffix(".json"), results), {"names": NAMES}
 
 
-EITHER = [csv, packed_coco, labelme, polygons, pose]
+def text(folder, images, rng):
+    return write_text(folder, images), {}
+
+
+def yolo(folder, images, rng):
+    arguments = {"names": NAMES, "image_size": (SIZE, SIZE)}
+    stated = rng.choice([{}, {"format": "cxcywh"}, {"box_format": "cxcywh"}])
+    return write_text(folder, images, "yolo", None), arguments | stated
+
+
+def headless(folder, images, rng):
+    table = [[f"{stem}.jpg", *box, *score, NAMES[k]] for stem, k, *box, score in rows(images)]
+    table += [[f"img{n:02}.jpg", *[""] * 5] for n in range(len(images))]
+    folder.with_suffix(".csv").write_text("\n".join(",".join(map(str, r)) for r in table), "utf-8")
+    return folder.with_suffix(".csv"), {}
+
+
+def stated(folder, images, rng):
+    """In any order, with any separator, and in one file or in one for each image."""
+    names = ["class", "x", "y", "w", "h", "_", *["score"] * ("scores" in images[0])]
+    separator, names = rng.choice(" ,;\t"), rng.sample(names, len(names))
+
+    def line(label, x1, y1, x2, y2, scores):
+        cells = {"class": NAMES[label], "x": x1, "y": y1, "w": x2 - x1, "h": y2 - y1, "_": -1}
+        return separator.join(str((cells | dict(zip(["score"], scores)))[name]) for name in names)
+
+    if rng.random() < 0.5:
+        return per_image(folder, images, line), {"columns": names}
+    lines = [stem + separator + line(*row) for stem, *row in rows(images)]
+    folder.write_text("\n".join([separator.join("abcdefg"), *lines]), "utf-8")
+    return folder, {"columns": ",".join(["image", *names])}
+
+
+EITHER = [csv, packed_coco, labelme, polygons, pose, text, yolo, headless, stated]
 GROUND_TRUTH = [*EITHER, data_yaml, cvat, dota, voc]
 DETECTIONS = [*EITHER, per_class, darknet, ultralytics_json]

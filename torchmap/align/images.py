@@ -142,8 +142,8 @@ def unlisted_images(
         raise InputError(
             f"{detections.source} and {targets.source} have no image in common: one has "
             f"{some(map(name, detections.images), 2)}, the other "
-            f"{some(map(name, targets.images), 2)}. Images are joined by file name without its "
-            "suffix, or else by id."
+            f"{some(map(name, targets.images), 2) or 'none'}. Images are joined by file name "
+            "without its suffix, or else by id."
         )
     if detections.is_split and targets.is_split:
         return

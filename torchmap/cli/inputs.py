@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -18,6 +17,7 @@ from torchmap.errors import InputError
 from torchmap.functional import evaluate
 from torchmap.io import Annotations, read_detections, read_ground_truth
 from torchmap.io.discovery import files_behind
+from torchmap.io.files import IMAGE_SUFFIXES, suffix_of
 from torchmap.io.pictures import pictures_below
 from torchmap.options import parse_options
 from torchmap.results.evaluation import Evaluation
@@ -28,11 +28,11 @@ from torchmap.stored.run import load
 def refuse_input(output: str, args: Namespace) -> None:
     """Never write over an input, or over a file that one leads to."""
     given = args.gt, *args.det, args.names, args.gt_names, args.split, args.verified, args.hierarchy
-    files: Iterable[Path] = [Path(name) for name in given if name]
-    if os.path.isfile(output):
-        pictures = pictures_below(Path(args.images)) if args.images else []
-        files = chain(files, pictures, chain.from_iterable(map(files_behind, files)))
-    if any(is_same_file(output, file) for file in files):
+    path, inputs = Path(output), [Path(name) for name in given if name]
+    behind = [files_behind(each, path) for each in inputs] if os.path.isfile(path) else []
+    if args.images and behind and suffix_of(path.resolve()) in IMAGE_SUFFIXES:
+        inputs += pictures_below(Path(args.images))
+    if any(is_same_file(path, file) for file in chain(inputs, *behind)):
         raise InputError(f"{output} is among the input files. Choose another name for the output.")
 
 

@@ -18,7 +18,7 @@ from torchmap.errors import warn
 from torchmap.geometry.boxes import convert_boxes
 from torchmap.io.annotations import Annotations, Reading, Source
 from torchmap.io.columns import BOXES, UPRIGHT, Columns
-from torchmap.io.described import annotations_in
+from torchmap.io.described import annotations_in, with_objects
 from torchmap.io.scale import is_normalized, like_fractions
 from torchmap.io.sheets import Sheet
 
@@ -34,33 +34,32 @@ def numbered(scored: bool) -> Columns:
 
 def read_bare(sheet: Sheet, source: Source) -> Annotations:
     """`sheet` has the `numbered` columns, and any others under their names."""
-    numbers = np.stack([sheet.numbers(name) for name in numbered(source.scored)], 1)
+    places = numbered(source.scored)
+    rows = with_objects(sheet, places)
+    numbers = np.stack([rows.numbers(place) for place in places], 1)
     scale = source.scale or ("normalized" if source.format == "yolo" else None)
-    normalized = is_normalized(numbers[:, source.scored : 4], scale, sheet.error)
-    stated = _stated_layout(sheet, source, normalized)
+    normalized = is_normalized(numbers[:, source.scored : 4], scale, rows.error)
+    stated = _stated_layout(rows, source, normalized)
     layout = stated or ("cxcywh" if normalized else "xyxy")
     is_last = source.scored and _score_is_last(numbers, layout, normalized, source)
-    if not stated and len(sheet):
+    if not stated and len(rows):
         refuse = _refuse_corners if normalized else _refuse_sizes
-        refuse(sheet, _boxes(numbers, is_last), source)
+        refuse(rows, numbers[:, :4] if is_last else numbers[:, -4:], source)
     if is_last and normalized:
         _note_track_ids(numbers[:, 4], source)
 
-    others = {k: v for k, v in sheet.columns.items() if k not in numbered(source.scored)}
-    columns = others | dict(zip(_names(layout, is_last, source.scored), numbers.T))
-    open_layouts = [] if stated or normalized else UPRIGHT[1:]
-    annotations = annotations_in(replace(sheet, columns=columns), source, open_layouts, normalized)
-    if not (source.scored and normalized) or source.format == "yolo":
+    names = dict(zip(places, _names(layout, is_last, source.scored)))
+    named = replace(sheet, columns={names.get(k, k): v for k, v in sheet.columns.items()})
+    annotations = annotations_in(named, source, [] if stated else UPRIGHT[1:], normalized)
+    if not normalized:
         return annotations
-    return replace(annotations, other_readings=_other_orders(sheet, layout, is_last, bool(stated)))
+    is_open = source.scored and source.format != "yolo"
+    others = _other_orders(sheet, layout, is_last, bool(stated)) if is_open else []
+    return replace(annotations, other_readings=others)
 
 
 def _names(layout: str, is_last: bool, scored: bool = True) -> Columns:
     return (*BOXES[layout], "score") if is_last else (*["score"] * scored, *BOXES[layout])
-
-
-def _boxes(numbers: np.ndarray, is_last: bool) -> np.ndarray:
-    return numbers[:, :4] if is_last else numbers[:, -4:]
 
 
 def _stated_layout(sheet: Sheet, source: Source, normalized: bool) -> str | None:

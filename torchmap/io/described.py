@@ -32,7 +32,9 @@ def annotations_in(
         open_layouts = ("xyxy", "cxcywh")
     layout = layout_of(sheet.columns) or "xyxy"
     images, image = _images(sheet)
-    sheet = _with_objects(sheet.having({"place": image}), BOXES[layout], source.scored)
+    sheet = with_objects(sheet.having({"place": image}), BOXES[layout] + ("score",) * source.scored)
+    if "valid" in sheet.columns:
+        sheet = sheet.only(sheet.numbers("valid", _FLAGS) != 0)
     boxes = np.stack([sheet.numbers(side) for side in BOXES[layout]], 1)
     if normalized is None:
         normalized = is_normalized(boxes, source.scale, sheet.error)
@@ -74,8 +76,7 @@ def _with_sides(sheet: Sheet, layout: str) -> Sheet:
 
 def _images(sheet: Sheet) -> tuple[list[Image], np.ndarray]:
     """Each file is an image, unless a column names them. Whole numbers under `image` are ids."""
-    column = next((name for name in ("file", "image") if name in sheet.columns), None)
-    if column is None:
+    if (column := _image_column(sheet)) is None:
         return [Image(None, path.name, stem_of(path.name)) for path in sheet.files], sheet.file
     names, image = factorize(sheet[column].tolist())
     if "" in names:
@@ -93,17 +94,20 @@ def _images(sheet: Sheet) -> tuple[list[Image], np.ndarray]:
     return images, image
 
 
-def _with_objects(sheet: Sheet, sides: Sequence[str], scored: bool) -> Sheet:
-    """A row whose box is blank or all zeros, as is its score, only lists its image."""
-    for column in sheet.columns.keys() & {"file", "image"}:
-        rows = np.arange(len(sheet))
-        for name in (*sides, *["score"] * scored):
-            rows = rows[np.flatnonzero(list(map(_is_nothing, sheet[name][rows])))]
-        is_empty = np.isin(np.arange(len(sheet)), rows)
-        if (unsplit := np.array(list(map(holds_a_box, sheet[column][rows])), bool)).any():
-            raise sheet.only(rows).error(unsplit, "its cells are not separated as the others are")
-        sheet = sheet.only(~is_empty) if len(rows) else sheet
-    return sheet.only(sheet.numbers("valid", _FLAGS) != 0) if "valid" in sheet.columns else sheet
+def with_objects(sheet: Sheet, numbers: Sequence[str]) -> Sheet:
+    """Without the rows that only list their image: these columns are all blank or zero in them."""
+    if (column := _image_column(sheet)) is None:
+        return sheet
+    empty = np.arange(len(sheet))
+    for name in numbers:
+        empty = empty[np.flatnonzero(list(map(_is_nothing, sheet[name][empty])))]
+    if (unsplit := np.array(list(map(holds_a_box, sheet[column][empty])), bool)).any():
+        raise sheet.only(empty).error(unsplit, "its cells are not separated as the others are")
+    return sheet.only(np.delete(np.arange(len(sheet)), empty)) if len(empty) else sheet
+
+
+def _image_column(sheet: Sheet) -> str | None:
+    return next((name for name in ("file", "image") if name in sheet.columns), None)
 
 
 def _is_nothing(cell: str | float) -> bool:

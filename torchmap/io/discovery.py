@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
-from itertools import chain
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from torchmap.errors import InputError, warn
 from torchmap.io.annotations import some
-from torchmap.io.files import files_in, read_bytes, stem_of, suffix_of
+from torchmap.io.files import IMAGE_SUFFIXES, files_in, read_bytes, stem_of, suffix_of
 from torchmap.io.formats import FORMATS, Format, possible_formats, ultralytics
 from torchmap.io.pictures import pictures_beside
 
@@ -74,16 +73,18 @@ def find(
     return groups[0]
 
 
-def files_behind(path: Path) -> Iterable[Path]:
-    """The annotations and pictures that a folder or a `data.yaml` leads to."""
-    if path.is_dir():
-        suffixes = {suffix for format in FORMATS.values() for suffix in format.suffixes}
-        files = files_in(path, suffixes)
-        described = (
-            files_behind(file) for file in files if suffix_of(file) in ultralytics.SUFFIXES
+def files_behind(path: Path, like: Path) -> Iterator[Path]:
+    """What a folder or a `data.yaml` leads to. Only files with the suffix of `like` are sought."""
+    suffixes = {suffix_of(like), suffix_of(like.resolve())}
+    if suffix_of(path) in ultralytics.SUFFIXES:
+        yield from ultralytics.files_of(path, not suffixes.isdisjoint((".txt", *IMAGE_SUFFIXES)))
+    elif path.is_dir():
+        yield from files_in(
+            path, suffixes & {s for each in FORMATS.values() for s in each.suffixes}
         )
-        return chain(files, pictures_beside(path), chain.from_iterable(described))
-    return ultralytics.files_of(path) if suffix_of(path) in ultralytics.SUFFIXES else ()
+        yield from pictures_beside(path) if suffixes.intersection(IMAGE_SUFFIXES) else ()
+        for file in files_in(path, ultralytics.SUFFIXES):
+            yield from files_behind(file, like)
 
 
 def _recognized(files: list[Path], formats: list[Format]) -> Format:

@@ -23,6 +23,8 @@ TITLE_LINES = 20
 _BETWEEN_VALUES = re.compile(r"""[\s,;|"'()\[\]]+""")
 _WORDS = ("class", "image", "file", "iscrowd", "difficult", "valid")  # the others hold numbers
 _THOUSANDS = re.compile(r"-?[1-9]\d?\d?,\d{3}")
+_THOUSANDS_POINT = re.compile(r"^-?[1-9]\d?\d?\.\d{3}$", re.MULTILINE)
+_DECIMAL_COMMA = re.compile(r"^-?\d+,\d+$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,8 @@ def _is_header(text: str) -> bool:
 def separator_of(lines: Sheet) -> str | None:
     """That of the first line with a box, or None for spaces."""
     line = next(filter(holds_a_box, lines["text"]), "".join(lines["text"][:1]))
-    return next((s for s in SEPARATORS if len(cells_in(line, s)) > 1), None)
+    fewest = 2 if "[" in line else 3  # a name may hold one, and a cell the whole box
+    return next((s for s in SEPARATORS if len(cells_in(line, s)) >= fewest), None)
 
 
 def cells_in(line: str, separator: str) -> list[str]:
@@ -157,7 +160,12 @@ def split_cells(lines: Sheet, columns: Columns, separator: str, expected: str) -
         csv.field_size_limit(limit)
     table = np.array(list(map(str.strip, cells)), object).reshape(-1, width)
     named = {name: column for name, column in zip(columns, table.T) if name != SKIP}
-    return replace(lines.only(np.array(places, np.int64)), columns=named)
+    sheet = replace(lines.only(np.array(places, np.int64)), columns=named)
+    text = "\n".join(cells) if separator != "," else ""
+    if _DECIMAL_COMMA.search(text) and (point := _THOUSANDS_POINT.search(text)):
+        problem = f"beside decimal commas, {point[0]} may be thousands. Leave out the point"
+        raise sheet.error((table == point[0]).any(1), problem)
+    return sheet
 
 
 def split_words(lines: Sheet, columns: Columns, expected: Callable[[str], str]) -> Sheet:

@@ -19,7 +19,7 @@ class Split:
     """A file with an image's name or path on each line."""
 
     def __init__(self, path: Path) -> None:
-        lines = list(filter(None, map(str.strip, read_text(path).splitlines())))
+        lines = [text for line in read_text(path).splitlines() if (text := line.strip().strip('"'))]
         if all(flagged := list(map(_WITH_FLAG.fullmatch, lines))):
             lines = [match[1] for match in flagged if match]
         self.path, self.stems = path, list(dict.fromkeys(map(stem_of, lines)))

@@ -73,7 +73,10 @@ FORMATS = {
     **dict.fromkeys(yolo_shapes.TASKS, Format("YOLO text", _TEXT, yolo_shapes.read)),
     **dict.fromkeys(("yolo", *UPRIGHT), Format("a text file for each image", _TEXT, text.read)),
 }
-STATED = Format("a table or text", (".txt", ".csv", ".tsv"), stated.read)
+_STATED = [
+    Format("a table", (".csv", ".tsv"), stated.read, is_aside=True),
+    Format("text", _TEXT, stated.read),
+]
 
 
 def format_names(scored: bool) -> list[str]:
@@ -87,7 +90,7 @@ def possible_formats(name: str | None, scored: bool, has_columns: bool) -> list[
     one_of("format", name, (None, *names))
     wrappers = ["openimages", "ultralytics"]  # which hold lines in some layout
     if has_columns and name not in (*wrappers, "per-class"):
-        return [*(FORMATS[n] for n in (*wrappers, "per-class") if n in names), STATED]
+        return [*(FORMATS[n] for n in (*wrappers, "per-class") if n in names), *_STATED]
     if name in UPRIGHT:
         return [FORMATS[n] for n in (*wrappers, "csv", name) if n in names]
     if name in ("yolo", *yolo_shapes.TASKS):

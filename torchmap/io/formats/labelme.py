@@ -48,8 +48,11 @@ def read(source: Source) -> Annotations:
             where = f"{path}, shape {number}"
             if shape.label == "__ignore__":  # LabelMe's own converters leave it out
                 continue
+            if not clean(shape.label):
+                raise InputError(f"{where} has no label.")
+            shape.shape_type = clean(shape.shape_type or "polygon").lower()
             if (polygon := _polygon(shape, where)) is None:
-                builder.skipped[str(shape.shape_type)] += 1
+                builder.skipped[shape.shape_type] += 1
                 continue
             if source.scored and shape.score is None:
                 raise InputError(f"{where} has no 'score'. Are the two sides swapped?")
@@ -65,7 +68,7 @@ def read(source: Source) -> Annotations:
 
 def _polygon(shape: _Shape, where: str) -> Polygon | None:
     flat = numbers_in([value for point in shape.points for value in point], where)
-    kind, xs, ys = shape.shape_type or "polygon", flat[::2], flat[1::2]
+    kind, xs, ys = shape.shape_type, flat[::2], flat[1::2]
     if kind not in ("polygon", *_BY_CORNERS, "circle", *_ORIENTED):
         return None
     if len(xs) < 2:

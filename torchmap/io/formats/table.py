@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -27,8 +26,6 @@ from torchmap.io.sheets import (
     separator_of,
     split_cells,
 )
-
-_COUNTING = re.compile(r"[\d\W]*")  # a header that only numbers the columns
 
 
 def read(source: Source) -> Annotations:
@@ -66,11 +63,16 @@ def under_header(lines: Sheet, is_header: Callable[[Collection[str]], bool]) -> 
 
 
 def _read_without_header(lines: Sheet, source: Source) -> Annotations:
-    """The image comes first. Only a class that is a name can be told from the numbers."""
+    """The image comes first. Only a class that is a name can be told from the numbers.
+
+    A title may stand above, but no headings that are not understood.
+    """
     rows = below_headers(lines)
-    above = lines["text"][: len(lines) - len(rows)]
     line, separator = next(filter(holds_a_box, rows["text"]), ""), separator_of(rows)
-    if separator and all(map(_COUNTING.fullmatch, above)):
+    above = [
+        text for text in lines["text"][: len(lines) - len(rows)] if any(map(str.isalpha, text))
+    ]
+    if separator and all(len([*filter(None, cells_in(text, separator))]) < 5 for text in above):
         first, *cells = map(str.strip, cells_in(line.rstrip(f"{separator} "), separator))
         are_numbers = [bool(NUMBER.fullmatch(cell)) for cell in cells]
         names = iter(numbered(source.scored))

@@ -12,33 +12,40 @@ from torchmap.errors import warn
 from torchmap.io.annotations import Annotations, Source
 from torchmap.io.bare_numbers import numbered, read_bare
 from torchmap.io.described import refuse_spare_numbers
-from torchmap.io.formats import per_class, yolo_shapes
+from torchmap.io.formats import yolo_shapes
+from torchmap.io.formats.per_class import if_named_after_classes
 from torchmap.io.scale import like_fractions
 from torchmap.io.sheets import NUMBER, Sheet, read_lines, split_words
 
+_SAMPLE = 1000  # lines by which shapes are recognized
+
 
 def read(source: Source) -> Annotations:
-    lines, scored = read_lines(source.files), source.scored
-    if not scored:
+    lines = read_lines(source.files)
+    if not source.scored:
         lines = lines.having({"text": np.array(list(map(_flag_first, lines["text"])), object)})
-    sheet = split_words(lines, ("class", *numbered(scored)), partial(_expected, source))
-    heads, head = sheet.texts("class")
-    are_wide = any(" " in name for name in heads)
-    if are_wide and source.layout is None and _has_shapes(lines, heads, head, source):
+    sheet = split_words(lines, ("class", *numbered(source.scored)), partial(_expected, source))
+    heads, head = sheet.texts("class")  # with any words and numbers to spare
+    if source.layout is None and _has_shapes(lines, heads, head, source):
         annotations = yolo_shapes.read_lines_of(lines, source)
     else:
-        if are_wide:
-            sheet = sheet if scored else _with_flags(sheet, heads, head, source.names)
-            hint = "" if scored else " Are these detections, with a score?"
-            refuse_spare_numbers(sheet, "class", source, hint)
-        annotations = read_bare(sheet, source)
-        if scored and source.format != "yolo":
-            annotations = replace(annotations, settle=per_class.if_named_after_classes)
+        del lines  # which take more memory than their numbers
+        annotations = _boxes(sheet, heads, head, source)
     is_negative = np.array([isinstance(c.id, int) and c.id < 0 for c in annotations.categories])
     if is_negative.any():
         problem = "class indices count from 0. Drop or mend this line"
-        raise lines.error(is_negative[annotations.category], problem)
+        raise sheet.error(is_negative[annotations.category], problem)
     return annotations
+
+
+def _boxes(sheet: Sheet, heads: list[str], head: np.ndarray, source: Source) -> Annotations:
+    if any(" " in name for name in heads):
+        sheet = sheet if source.scored else _with_flags(sheet, heads, head, source.names)
+        hint = "" if source.scored else " Are these detections, with a score?"
+        refuse_spare_numbers(sheet, "class", source, hint)
+    annotations = read_bare(sheet, source)
+    may_be_per_class = source.scored and source.format != "yolo"
+    return replace(annotations, settle=if_named_after_classes if may_be_per_class else None)
 
 
 def _expected(source: Source, line: str) -> str:
@@ -53,17 +60,18 @@ def _expected(source: Source, line: str) -> str:
 
 def _has_shapes(lines: Sheet, heads: list[str], head: np.ndarray, source: Source) -> bool:
     """Whether lines of fractions have numbers to spare, beyond a flag or the score of a target."""
-    spare = [[] if name in source.names else name.split()[1:4] for name in heads]
-    is_long = [
-        all(map(NUMBER.fullmatch, words)) and not "".join(words).isdigit() for words in spare
-    ]
-    rows = np.flatnonzero((np.array(is_long) & np.array(list(map(bool, spare))))[head])
-    words = [text.split() for text in lines["text"][rows[:: len(rows) // 1000 + 1]]]
-    if not source.scored and all(len(line) == 6 and not line[5].isdigit() for line in words):
+
+    def has_spare_fraction(name: str) -> bool:
+        spare = [] if name in source.names else name.split()[1:4]
+        return all(map(NUMBER.fullmatch, spare)) and not all(map(str.isdigit, spare))
+
+    rows = np.flatnonzero(np.array(list(map(has_spare_fraction, heads)), bool)[head])
+    sample = [text.split()[1:] for text in lines["text"][rows[:: len(rows) // _SAMPLE + 1]]]
+    if not source.scored and all(len(words) == 5 and not words[4].isdigit() for words in sample):
         return False
-    starts = [line[1:5] for line in words if "," not in "".join(line[1:5])]
-    starts = [start for start in starts if all(map(NUMBER.fullmatch, start))]
-    return like_fractions(np.array(starts, np.float64).reshape(-1, 4))
+    starts = [words[:4] for words in sample if all(map(NUMBER.fullmatch, words[:4]))]
+    numbers = [float(word.replace(",", ".")) for start in starts for word in start]
+    return like_fractions(np.reshape(numbers, (-1, 4)))
 
 
 def _flag_first(line: str) -> str:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -28,14 +29,15 @@ def read(source: Source) -> Annotations:
     (path,) = source.files
     content, split = read_yaml(path), source.split or "val"
     listed = [file for place in _places(content, path, split) for file in _pictures(place, path)]
-    pictures = [picture for picture in listed if _is_there(picture)]
+    lost = dict.fromkeys(filterfalse(_is_there, listed))
+    pictures = [picture for picture in listed if picture not in lost]
     labels = list(map(_label_of, pictures))
     present = [place for place, label in enumerate(labels) if label.is_file()]
     if not present:
         where = f"The first would be {_label_of(listed[0])}." if listed else "It has no pictures."
         raise InputError(f"{path}: the {split!r} split has no label files. {where}")
-    if lost := [str(picture) for picture in listed if not _is_there(picture)]:
-        warn(f"{path} lists {len(lost):,} pictures that are not found: {some(lost, 2)}.")
+    if lost:
+        warn(f"{path} lists {len(lost):,} pictures that are not found: {some(map(str, lost), 2)}.")
 
     sigmas = _sigmas_in(content, path)
     format = "yolo-pose" if sigmas else "yolo"
@@ -58,13 +60,13 @@ def read(source: Source) -> Annotations:
     )
 
 
-def files_of(path: Path) -> Iterator[Path]:
-    """The lists, pictures and labels of every split that can be found."""
+def files_of(path: Path, with_pictures: bool) -> Iterator[Path]:
+    """The lists of every split that can be found, and perhaps its pictures and labels."""
     for split in ("val", "test", "train"):
         with suppress(InputError):
             for place in _places(read_yaml(path), path, split):
                 yield place
-                for picture in _pictures(place, path):
+                for picture in _pictures(place, path) if with_pictures else ():
                     yield from (picture, _label_of(picture))
 
 
@@ -120,7 +122,8 @@ def _pictures(place: Path, path: Path) -> list[Path]:
         moved = (file for folder in (place.parent, path.parent) for file in _moved(written, folder))
         return next(filter(_is_there, usual), None) or next(filter(_is_there, moved), beside)
 
-    return [find(line) for line in map(str.strip, read_text(place).splitlines()) if line]
+    lines = (line.strip().strip('"') for line in read_text(place).splitlines())
+    return [find(line) for line in lines if line]
 
 
 def _moved(written: Path, folder: Path) -> Iterator[Path]:

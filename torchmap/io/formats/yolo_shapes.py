@@ -25,6 +25,7 @@ from torchmap.protocols import COCO_SIGMAS
 
 TASKS = ("yolo-seg", "yolo-obb", "yolo-pose")
 _MOSTLY, _OFTEN = 0.9, 0.6
+_SEVERAL = 10  # lines. With fewer, thin triangles pass for boxes with one keypoint
 
 
 def read(source: Source) -> Annotations:
@@ -122,8 +123,12 @@ def _pose(sheet: Sheet, table: np.ndarray, points: np.ndarray, source: Source) -
 
 def _keypoints(table: np.ndarray, source: Source, sheet: Sheet) -> np.ndarray | None:
     """`(N, K, 2 or 3)`, unless these lines of one length are boxes or polygons."""
-    ends_in_id, readings = (table[:, -1] == table[:, -1].round()).all(), []
-    for has_id in (False, True) if ends_in_id else (False,):
+    last, readings = table[:, -1], []
+    may_end_in_id = (last == last.round()).all()
+    has_ids = [False, True] if may_end_in_id else [False]
+    if may_end_in_id and last.max() > 2 and source.format != "yolo-pose":
+        has_ids = [True]  # that is neither a score nor a visibility
+    for has_id in has_ids:
         numbers = table[:, 4 : table.shape[1] - source.scored - has_id]
         widths = (width for width in (3, 2) if numbers.size and numbers.shape[1] % width == 0)
         readings += [numbers.reshape(len(table), -1, width) for width in widths]
@@ -143,7 +148,8 @@ def _keypoints(table: np.ndarray, source: Source, sheet: Sheet) -> np.ndarray | 
     if has_flags or points[0].size % 2:
         return points
     share = _share_that_is_closed(table[:, : 4 + points[0].size].reshape(len(table), -1, 2))
-    if share < _OFTEN:
+    is_like_triangles = points.shape[1] == 1 and len(table) < _SEVERAL
+    if share < _OFTEN and not is_like_triangles:
         return points
     if source.sigmas is not None or (share >= _MOSTLY and not _span_their_boxes(points, table)):
         return None
