@@ -12,7 +12,7 @@ const HEADINGS = {
 };
 const COUNTS = new Set(["targets", "tp", "fp", "fn", "count", "errors", "#", "detections", "images"]);
 const heading = (key) => HEADINGS[key] ?? key.replaceAll("_", " ");
-const count = (value) => value.toLocaleString("en");
+const count = new Intl.NumberFormat("en").format;
 const rate = (value) => (value === null || Number.isNaN(value) ? "–" : value.toFixed(4));
 const format = (key, value) => (COUNTS.has(key) ? count(value) : rate(value));
 const plural = (number, one, several = `${one}s`) => `${count(number)} ${number === 1 ? one : several}`;

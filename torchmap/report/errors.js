@@ -7,6 +7,7 @@ const ERRORS = {
   background: "on nothing",
   missed: "a target that nothing came near",
 };
+const AMONG_OTHERS = "another of them";
 
 function showErrors() {
   const kinds = data.errors.filter((row) => row.error in ERRORS);
@@ -25,7 +26,8 @@ function showErrors() {
 function showConfusion() {
   const { names, counts } = data.confusion;
   const head = names.map((name) => html("th", { scope: "col" }, [html("span", {}, wrapping(name))]));
-  const rows = counts.map((row, index) => {
+  const rows = counts.flatMap((row, index) => {
+    if (names[index] === AMONG_OTHERS) return []; // it is only a column
     const most = Math.max(1, ...row);
     const cells = row.map((number, column) => {
       const style = `background: rgb(var(--${column === index ? "right" : "wrong"}) / ${(0.5 * number) / most})`;
@@ -35,7 +37,7 @@ function showConfusion() {
     return html("tr", {}, [name, ...cells]);
   });
   $("confusion").append(html("table", {}, [html("tr", {}, [html("td"), ...head]), ...rows]));
-  $("pooled-classes").hidden = !names.includes("another of them");
+  $("pooled-classes").hidden = !names.includes(AMONG_OTHERS);
   $("confusions").append(table(data.confusions));
 }
 

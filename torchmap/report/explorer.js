@@ -1,24 +1,26 @@
 // The sliders, with the tiles, the curves and the ranked table that follow them.
 const { ious, confidences, aps, classNames, imageNames, tableLength } = data.explorer;
-let curves;
+let curves; // at the chosen IoU
+let choice; // all that the class and the IoU settle, so that the confidence moves quickly
 
-function showReadings(chosen, counts, cut) {
-  const traced = chosen.map((curve) => [pointsOf(curve, cut), curve.targets]);
-  const apTiles = aps.map((kind) => tile(`${kind.name} AP`, rate(mean(traced.map((curve) => averagePrecision(...curve, kind))))));
-  apTiles[0].classList.add("leading");
-  $("readings").replaceChildren(...apTiles, ...Object.entries(counts).map(([key, value]) => tile(key, format(key, value))));
-}
-
-function showCurves(curve, counts, confidence) {
+function chooseCurve() {
+  const [iouIndex, classIndex] = [$("iou").valueAsNumber, Number($("class").value)];
+  if (curves?.iouIndex !== iouIndex) curves = curvesAt(iouIndex);
+  const curve = curves.byClass[classIndex] ?? curves.pooled;
   const points = pointsOf(curve, Infinity);
-  const whole = Array.from({ length: 201 }, (_, step) => [step / 200, envelopeAt(points, step / 200)]);
-  const reached = whole.filter(([recall]) => recall <= counts.recall);
-  chart($("pr"), "recall", { "curve faint": whole, curve: reached }, [[counts.recall, counts.precision]]);
-  const f1 = confidences.map((step) => [step, countsAt(curve, cutAt(step)).f1 || 0]);
-  chart($("f1-curve"), "confidence", { curve: f1 }, [[confidence, counts.f1]], [confidences[0], confidences.at(-1)]);
+  choice = {
+    curve,
+    averaged: classIndex < 0 ? curves.byClass.filter(({ targets }) => targets) : [curve],
+    envelope: Array.from({ length: 201 }, (_, step) => [step / 200, envelopeAt(points, step / 200)]),
+    f1: confidences.map((step) => [step, countsAt(curve, cutAt(step)).f1 || 0]),
+    listedRows: showRanked(curve, classIndex),
+  };
+  $("iou").ariaValueText = $("iou-value").value = Number(ious[iouIndex].toFixed(3));
+  showCut();
 }
 
-function showRanked(curve, classIndex, cut) {
+// Returns the rows of the ranking that the table lists.
+function showRanked(curve, classIndex) {
   const isAll = classIndex < 0;
   const places = [...ranking.listed.keys()]
     .filter((place) => isAll || ranking.classIndex[ranking.listed[place]] === classIndex)
@@ -29,7 +31,7 @@ function showRanked(curve, classIndex, cut) {
     const { precision, recall } = countsAt(curve, row + 1);
     return {
       "#": rank + 1,
-      ...(isAll ? { name: classNames[ranking.classIndex[row]] } : {}),
+      ...(isAll && { name: classNames[ranking.classIndex[row]] }),
       score: ranking.score[row],
       outcome: html("span", { class: outcome }, [outcome]),
       precision,
@@ -39,29 +41,37 @@ function showRanked(curve, classIndex, cut) {
   });
   $("ranked-title").textContent = `The ${plural(places.length, "highest score")}${isAll ? "" : ` of ${classNames[classIndex]}`}`;
   $("ranked").replaceChildren(table(records));
-  all("tbody tr", $("ranked")).forEach((tr, rank) => tr.classList.toggle("dropped", ranking.listed[places[rank]] >= cut));
-  $("ranked").scrollTop = ($("ranked").querySelector(".dropped")?.offsetTop ?? 0) - 160;
+  return places.map((place) => ranking.listed[place]);
 }
 
-function explore() {
-  const [iouIndex, classIndex] = [$("iou").valueAsNumber, Number($("class").value)];
+function showReadings(counts, cut) {
+  const byClass = choice.averaged.map((curve) => {
+    const points = pointsOf(curve, cut);
+    return aps.map((kind) => averagePrecision(points, curve.targets, kind));
+  });
+  $("readings").replaceChildren(
+    ...aps.map(({ name }, place) => tile(`${name} AP`, rate(mean(byClass.map((values) => values[place]))))),
+    ...Object.entries(counts).map(([key, value]) => tile(key, format(key, value))),
+  );
+}
+
+function showCut() {
   const typed = $("confidence-value").valueAsNumber;
   const confidence = Number.isNaN(typed) ? confidences[0] : typed;
-  if (curves?.iouIndex !== iouIndex) curves = curvesAt(iouIndex);
-  const curve = curves.byClass[classIndex] ?? curves.pooled;
   const cut = cutAt(confidence);
-  const counts = countsAt(curve, cut);
-  $("iou-value").value = Number(ious[iouIndex].toFixed(3));
-  $("iou").ariaValueText = $("iou-value").value;
+  const counts = countsAt(choice.curve, cut);
+  const reached = choice.envelope.filter(([recall]) => recall <= counts.recall);
   $("confidence").ariaValueText = confidence;
-  showReadings(classIndex < 0 ? curves.byClass.filter(({ targets }) => targets) : [curve], counts, cut);
-  showCurves(curve, counts, confidence);
-  showRanked(curve, classIndex, cut);
+  showReadings(counts, cut);
+  chart($("pr"), "recall", { "curve faint": choice.envelope, curve: reached }, [[counts.recall, counts.precision]]);
+  chart($("f1-curve"), "confidence", { curve: choice.f1 }, [[confidence, counts.f1]], [confidences[0], confidences.at(-1)]);
+  all("tbody tr", $("ranked")).forEach((tr, rank) => tr.classList.toggle("dropped", choice.listedRows[rank] >= cut));
+  $("ranked").scrollTop = ($("ranked").querySelector(".dropped")?.offsetTop ?? 0) - 160;
 }
 
 function exploreClass(classIndex) {
   $("class").value = classIndex;
-  explore();
+  chooseCurve();
   $("class").focus({ preventScroll: true });
   $("explore").scrollIntoView();
 }
@@ -69,7 +79,7 @@ function exploreClass(classIndex) {
 function goToStep(step) {
   $("confidence").value = step;
   $("confidence-value").value = confidences[$("confidence").valueAsNumber];
-  explore();
+  showCut();
 }
 
 $("class").append(html("option", { value: -1 }, ["all classes"]));
@@ -79,11 +89,11 @@ if (!data.micro) {
 $("iou").max = ious.length - 1;
 $("iou").value = Math.max(0, ious.findIndex((iou) => Math.abs(iou - data.best.iou) < 1e-3));
 $("confidence").max = confidences.length - 1;
-$("class").oninput = $("iou").oninput = explore;
+$("class").oninput = $("iou").oninput = chooseCurve;
 $("confidence").oninput = ({ target }) => goToStep(target.valueAsNumber);
 $("confidence-value").oninput = ({ target }) => {
   $("confidence").value = leading(confidences, (step) => step < target.valueAsNumber);
-  explore();
+  showCut();
 };
 $("confidence-value").onkeydown = (event) => {
   const typed = event.target.valueAsNumber;
@@ -92,4 +102,5 @@ $("confidence-value").onkeydown = (event) => {
   else return;
   event.preventDefault();
 };
-goToStep(0);
+$("confidence-value").value = confidences[0];
+chooseCurve();

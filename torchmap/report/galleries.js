@@ -20,7 +20,7 @@ const captionOf = (file, words) => html("figcaption", {}, [html("b", {}, wrappin
 function suspectInWords(row) {
   const boxes = { ...(row.kind !== "missing" && { annotation: row.box }), suggestion: row.suggested_box };
   const places = Object.entries(boxes).filter(([, box]) => !box.includes(null));
-  const lines = places.map(([side, box]) => html("small", {}, [`Corners of the ${side}: ${box.join(", ")}`]));
+  const lines = places.map(([side, box]) => html("small", {}, [`${side}: ${box.join(", ")}`]));
   return html("figure", {}, [captionOf(row.image_id, [describeSuspect(row), ...lines])]);
 }
 

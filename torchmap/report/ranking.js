@@ -3,12 +3,15 @@ const ARRAYS = { uint8: Uint8Array, uint16: Uint16Array, uint32: Uint32Array, fl
 
 async function unpack({ type, data: text }) {
   const characters = atob(text);
-  const deflated = new Uint8Array(characters.length).map((_, index) => characters.charCodeAt(index));
+  const deflated = new Uint8Array(characters.length);
+  for (let index = 0; index < deflated.length; index++) deflated[index] = characters.charCodeAt(index);
   const stream = new Blob([deflated]).stream().pipeThrough(new DecompressionStream("deflate"));
   const planes = new Uint8Array(await new Response(stream).arrayBuffer());
   const width = ARRAYS[type].BYTES_PER_ELEMENT;
-  const count = planes.length / width;
-  const bytes = planes.map((_, index) => planes[(index % width) * count + Math.floor(index / width)]);
+  const [bytes, length] = [new Uint8Array(planes.length), planes.length / width];
+  for (let plane = 0; plane < width; plane++) {
+    for (let row = 0; row < length; row++) bytes[row * width + plane] = planes[plane * length + row];
+  }
   return new ARRAYS[type](bytes.buffer);
 }
 
