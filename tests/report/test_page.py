@@ -52,6 +52,22 @@ def test_classes_can_be_searched_and_selected(show):
     assert page.inner_text("#classes") == "None."
 
 
+def test_the_nms_table_is_that_of_separate_runs(show):
+    inputs = scene(0)
+    rows = show(evaluate(*inputs)).locator("#nms tbody tr").all_inner_texts()
+    for threshold, value, _ in map(str.split, rows):
+        run = evaluate(*inputs, nms_iou_threshold=None if threshold == "none" else float(threshold))
+        assert value == f"{run.scalars()['map']:.4f}"
+    assert len(rows) == 5
+
+
+def test_pooled_classes_are_explained(show):
+    page = show(evaluate(*scene(0, images=60, classes=40)))
+    assert page.locator("#confusion th", has_text="another of them").count() == 1
+    assert page.is_visible("#pooled-classes")
+    assert not show(evaluate(*scene(0))).is_visible("#pooled-classes")
+
+
 def tab_through(page, most):
     """The id of what holds each stop, until the focus leaves the page."""
     stops = []

@@ -133,6 +133,32 @@ def test_suspect_annotations_are_crops(show, tmp_path):
     assert "300, 200, 360, 260" in show(result).inner_text("#suspects")
 
 
+def test_a_crop_follows_the_orientation_of_a_large_photograph(show, tmp_path):
+    box = [2000, 200, 2800, 1000]
+    picture = Image.new("RGB", (3000, 4000))
+    picture.paste("white", box)
+    (exif := Image.Exif())[274] = 6
+    picture.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "0.jpg", exif=exif)
+    page = show(evaluate([pred([box], [0.9], [1])], [target([box])]), tmp_path)
+    for drawing in page.locator(".drawing").all():
+        left, top, width, _ = map(float, drawing.get_attribute("viewBox").split())
+        shown = embedded(drawing).convert("L").point(lambda value: value > 127)
+        white = np.multiply(shown.getbbox(), width / shown.width) + [left, top] * 2
+        assert white == pytest.approx(box, abs=4)
+    assert page.locator(".drawing").count() == 2
+
+
+def test_detections_without_a_place_are_still_listed(show, tmp_path):
+    boxes = [[0, 0, torch.nan, 9], [0, 0, torch.inf, 9], [9, 9, 0, 0], [900, 900, 999, 999], FOUND]
+    with pytest.warns(TorchmapWarning):
+        result = evaluate([pred(boxes, [0.9, 0.9, 0.9, torch.inf, 0.5])], [target([FOUND])])
+    page = show(result, blank_pictures(tmp_path, 1))
+    page.click("#worst figure button")
+    for entry in page.locator("#marks button").all():
+        entry.click()
+    assert page.locator("#marks [data-kind=FP]").count() == 4
+
+
 def test_masks_from_files_on_resized_16_bit_pictures(show, tmp_path):
     dataset, results = as_coco(*mask_scene(1))
     for image in dataset["images"]:

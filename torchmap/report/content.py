@@ -125,8 +125,9 @@ def _decisions(result: Evaluation, scores: np.ndarray) -> dict[str, Any]:
 
 
 def _nms(result: Evaluation) -> list[dict[str, Any]]:
-    only_map = replace(result, options=options_at(result, result.rules.iou_thresholds))
-    sweep = analysis.nms_sweep(only_map, _NMS_THRESHOLDS)
+    without_sizes = options_at(result, result.rules.iou_thresholds)  # only mAP is shown
+    plain = replace(result, options=without_sizes, load_inputs=lambda: result.inputs)
+    sweep = analysis.nms_sweep(plain, _NMS_THRESHOLDS)
     maps = np.append(sweep["map"], result.scalars()["map"])
     return Table(
         nms_iou_threshold=[*map(str, _NMS_THRESHOLDS), "none"],

@@ -13,7 +13,7 @@ const describeSuspect = ({ kind, name, suggested_name, score }) => ({
   missing: `Missing? Nothing is annotated where the model sees ${suggested_name}`,
   mislabelled: `Mislabelled? Annotated as ${name}; the model says ${suggested_name}`,
   misplaced: `Misplaced? The model puts this ${name} elsewhere`,
-})[kind] + `, with score ${score.toPrecision(3)}.`;
+})[kind] + `, with score ${rate(score)}.`;
 
 const captionOf = (file, words) => html("figcaption", {}, [html("b", {}, wrapping(baseName(file))), ...words]);
 

@@ -92,7 +92,7 @@ def outcome_marks(outliner: Outliner, confidence: float | None) -> list[Mark]:
     misses = {row["target"]: row["name"] for row in rows if row["outcome"] == "FN"}
     mistaken = _mistaken(image, confidence)
     for row in rows:
-        mark = {"kind": row["outcome"], "text": row["name"], "detail": f"score {row['score']:.3g}"}
+        mark = {"kind": row["outcome"], "text": row["name"], "detail": f"score {row['score']:.4f}"}
         if row["index"] in mistaken:
             actual = misses.pop(mistaken[row["index"]])
             mark |= {"kind": "confused", "text": f"{actual} taken for {row['name']}"}
@@ -118,7 +118,7 @@ def _mistaken(image: Evaluation, confidence: float | None) -> dict[int, int]:
 
 def suspect_marks(outliner: Outliner, row: dict[str, Any]) -> list[Mark]:
     """For a row of `label_errors`: the annotation, unless it is missing, and the suggestion."""
-    score = f"score {row['score']:.3g}"
+    score = f"score {row['score']:.4f}"
     suggestion = {"kind": "suggestion", "text": row["suggested_name"], "detail": score}
     marks = [suggestion | outliner.detection(row["index"])]
     if row["target"] >= 0:
