@@ -89,6 +89,7 @@ def test_logits_masks_and_empty_sides(show):
         evaluate([p | {"scores": p["scores"].logit()} for p in preds], targets),
         evaluate([p | {"scores": (100 * p["scores"]).long()} for p in preds], targets),
         evaluate([pred(box * 2, [torch.inf, 3])], [target(box)]),
+        evaluate([pred(box, [-torch.inf])], [target(box)]),
         evaluate(preds, targets, average="micro"),
         evaluate(*mask_scene(0), iou_type="segm"),
         evaluate([pred([], [])], [target(box)]),

@@ -62,7 +62,8 @@ def test_the_nms_table_is_that_of_separate_runs(show):
 
 
 def test_pooled_classes_are_explained(show):
-    page = show(evaluate(*scene(0, images=60, classes=40)))
+    preds = [pred(BOX, [(k + 1) / 30], [k - (k == 29)]) for k in range(30)]
+    page = show(evaluate(preds + preds[:20], [target(BOX, [k % 30]) for k in range(50)]))
     assert page.locator("#confusion th", has_text="another of them").count() == 1
     assert page.is_visible("#pooled-classes")
     assert not show(evaluate(*scene(0))).is_visible("#pooled-classes")
@@ -174,11 +175,12 @@ def test_the_page_and_the_command_show_the_same_numbers(visit, tmp_path, monkeyp
     dataset, results = as_coco(*scene(0, images=30))
     for number, image in enumerate(dataset["images"]):
         image["weather"] = "rain" if number % 2 else "sun"
-    for name, content in {"gt": dataset, "old": results[::2], "new": results}.items():
+    for name, content in {"gt": dataset, "old/val/dt": results[::2], "new/val/dt": results}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / f"{name}.json").write_text(json.dumps(content))
     monkeypatch.chdir(tmp_path)
     outputs = "--slices weather --json out.json --report out.html"
-    assert main(f"-g gt.json -d old.json -d new.json {outputs} {flags}".split()) == 0
+    assert main(f"-g gt.json -d old/val/dt.json -d new/val/dt.json {outputs} {flags}".split()) == 0
     printed, page = json.loads((tmp_path / "out.json").read_text()), visit(tmp_path / "out.html")
     for part, rows, low, high in [
         ("#compared", printed["comparison"][:3], "low", "high"),
@@ -189,4 +191,4 @@ def test_the_page_and_the_command_show_the_same_numbers(visit, tmp_path, monkeyp
         ends = sorted(tuple(map(float, text.split(" to "))) for text in intervals)
         assert ends == sorted((round(row[low], 4), round(row[high], 4)) for row in rows)
     this_run, baseline = page.locator("#models dd").all_inner_texts()
-    assert "new.json" in this_run and "old.json" in baseline
+    assert this_run.startswith("new/val/dt.json") and baseline.startswith("old/val/dt.json")

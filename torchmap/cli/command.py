@@ -7,6 +7,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -50,10 +51,10 @@ def run(args: Namespace) -> None:
         result.report(
             args.report,
             args.images,
-            baseline=results[0] if len(results) == 2 else None,
             slices=args.slices,
             image_size=args.image_size,
             **_sampling(args),
+            **(_against(results[0], args.det) if len(results) == 2 else {}),
         )
     if args.save is not None:
         result.save(args.save)
@@ -79,6 +80,14 @@ def _check(paths: Mapping[str, str], args: Namespace) -> None:
 def _sampling(args: Namespace) -> dict[str, Any]:
     """The same for every interval, in the terminal and in the report."""
     return {"samples": args.bootstrap or SAMPLES, "seed": args.seed}
+
+
+def _against(baseline: Evaluation, paths: Sequence[str]) -> dict[str, Any]:
+    """The report's baseline, and as titles no more of the two paths than tells them apart."""
+    a, b = (Path(path).absolute().parts for path in paths)
+    count = next((n for n in range(1, len(a) + 1) if a[-n:] != b[-n:]), 1)
+    titles = {"baseline_title": "/".join(a[-count:]), "title": "/".join(b[-count:])}
+    return {"baseline": baseline, **titles}
 
 
 def _analysed(

@@ -115,8 +115,8 @@ def _decisions(result: Evaluation, scores: np.ndarray) -> dict[str, Any]:
         str(shortest(v, scores)) if math.isfinite(v) else "out of reach"
         for v in goals["confidence"].tolist()
     ]
-    del goals["label"]
-    found: dict[str, Any] = {"goal": _GOAL, "goals": goals.records()}
+    shown = "name", "confidence", "precision", "precision_low", "recall", "tp", "fp"
+    found: dict[str, Any] = {"goal": _GOAL, "goals": Table({k: goals[k] for k in shown}).records()}
     with contextlib.suppress(InputError):
         found["calibration"] = judged_calibration(analysis.calibration(result))
     with contextlib.suppress(InputError):

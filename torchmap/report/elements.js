@@ -8,7 +8,7 @@ const mean = (values) => sum(values) / values.length;
 const HEADINGS = {
   name: "class", ap: "AP", ap_50: "AP50", ap_75: "AP75", ar: "AR", tp: "TP", fp: "FP", fn: "FN", f1: "F1",
   iou: data.overlap, ap_gain: "AP gain", image_id: "image", map: "mAP", map_50: "mAP50", map_75: "mAP75",
-  nms_iou_threshold: "NMS at",
+  nms_iou_threshold: "NMS at", precision_low: "at worst",
 };
 const COUNTS = new Set(["targets", "tp", "fp", "fn", "count", "errors", "#", "detections", "images"]);
 const heading = (key) => HEADINGS[key] ?? key.replaceAll("_", " ");

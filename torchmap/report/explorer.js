@@ -58,7 +58,7 @@ function showReadings(counts, cut) {
 function showCut() {
   const typed = $("confidence-value").valueAsNumber;
   const confidence = Number.isNaN(typed) ? confidences[0] : typed;
-  const cut = cutAt(confidence);
+  const cut = cutAt(confidence > confidences[0] ? confidence : -Infinity);
   const counts = countsAt(choice.curve, cut);
   const reached = choice.envelope.filter(([recall]) => recall <= counts.recall);
   $("confidence").ariaValueText = confidence;

@@ -29,7 +29,7 @@ function showPictures(part, rows, describe) {
   if (!cards.length) return;
   const figures = cards.map(({ picture, caption }, place) => html("figure", {}, [
     button([drawing(picture)], () => view(cards, place), { "aria-label": `Enlarge ${picture.file}` }),
-    captionOf(picture.file, [caption]),
+    captionOf(picture.file, wrapping(caption)),
   ]));
   const hint = html("span", { class: "note" }, ["Select a picture to enlarge it. The arrow keys move among them."]);
   part.append(

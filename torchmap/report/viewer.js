@@ -28,7 +28,7 @@ function pointOut(mark) {
   const pixels = Math.max(across * canvas.offsetWidth, down * canvas.offsetHeight) / viewer.zoom;
   zoomTo(Math.min(LEGIBLE / pixels, MOST_ZOOM / 2), [left + across / 2, top + down / 2]);
   label.className = mark.kind;
-  label.textContent = mark.kind === "confused" ? mark.text : `${KINDS[mark.kind]}: ${mark.text}`;
+  label.replaceChildren(...wrapping(mark.kind === "confused" ? mark.text : `${KINDS[mark.kind]}: ${mark.text}`));
   label.hidden = false;
   label.style.left = `clamp(0px, ${100 * left}%, 100% - ${label.offsetWidth}px)`;
   label.style.top = `clamp(0px, ${100 * top}% - ${label.offsetHeight + 3}px, 100% - ${label.offsetHeight}px)`;
