@@ -134,7 +134,7 @@ def test_arrow_keys_move_a_typed_confidence_by_one_step(show):
 def test_memory_follows_the_data_and_not_the_classes(tmp_path):
     result = evaluate(*scene(0, images=300, classes=3000))
     tracemalloc.start()
-    result.report(tmp_path / "report.html")
+    result.report(tmp_path / "report.html", samples=2)  # more fill a block of fixed size
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert len(result.labels) > 1000 and peak < 15_000 * len(result.labels)

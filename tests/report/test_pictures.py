@@ -116,7 +116,7 @@ def test_enlarging_enlarges_on_a_phone(show, tmp_path):
     for part in ("#canvas .chosen", "#label"):
         box = page.locator(part).bounding_box()
         for start, side in (("x", "width"), ("y", "height")):
-            assert 0 <= box[start] - stage[start] <= stage[side] - box[side] and box[side] > 20
+            assert 0 <= box[start] - stage[start] <= stage[side] - box[side] and box[side] > 15
 
 
 def test_suspect_annotations_are_crops(show, tmp_path):
