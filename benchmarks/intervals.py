@@ -72,7 +72,8 @@ def slice_rates(workload: str) -> list[float]:
     preds, targets = epoch(shape)
     if workload.endswith(UNEVEN):
         preds = thinned(preds, np.arange(0, shape.images, 3), 0.8)
-    score = partial(evaluate, target=targets, max_detection_thresholds=[shape.max_det])
+    rules = {"max_detection_thresholds": [shape.max_det], "warn_on_many_detections": False}
+    score = partial(evaluate, target=targets, **rules)
 
     def group(size: int) -> np.ndarray:
         return rng.choice(shape.images, min(size, shape.images // 2), replace=False)

@@ -67,9 +67,8 @@ def _judged(
     if not present.any():
         return dict.fromkeys(keys, math.nan)
     value, aps = np.array([part.scalars()["map"]]), class_aps(part, part.averages)
-    in_halves = np.stack(
-        Pool(part).with_copies(drawn, partial(class_aps, part))
-    )  # (samples, classes)
+    read = partial(class_aps, part)
+    in_halves = np.stack(Pool(part).with_copies(drawn, read))  # (samples, classes)
     low, high = Estimate.of(value, _mean(in_halves, 1), images).interval(level).clip(0, 1)
 
     labels, holders = part.labels[present], holders_of_classes(part)[present]
