@@ -27,9 +27,11 @@ nav:
   - distributed.md
   - storing.md
   - command.md
+  - formats.md
   - protocols.md
   - shapes.md
   - analysis.md
+  - report.md
   - performance.md
   - architecture.md
   - api.md

@@ -39,8 +39,8 @@ def pr_curves(
     result = result if labels is None else result.by_class
     iou, recalls = chosen_iou(result, iou), grid(0, 1, 101)
     at_iou = having(result, [iou])
-    words = accumulate(at_iou.ranking, at_iou.rules, range(1))
-    curves = np.concatenate([to_numpy(c.at_recalls(c.envelope, recalls)) for c in words])
+    words = accumulate(at_iou.ranking, at_iou.rules, slice(0, 1))
+    curves = np.concatenate([to_numpy(*c.at_recalls([c.envelope], recalls)) for c in words])
     curves = curves[at_iou.rules.threshold_index(iou), 0]
     present = np.flatnonzero(result.target_counts)
     labels = [labels] if isinstance(labels, int | str) else labels

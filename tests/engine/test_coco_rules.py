@@ -10,7 +10,7 @@ from support.scenes import assert_same, fed, pred, scene, target, with_ids
 
 from torchmap import evaluate
 from torchmap.arrays import backend, primitives
-from torchmap.engine import accumulate, averages, greedy, matching, pairs
+from torchmap.engine import accumulate, greedy, matching, pairs
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -76,7 +76,7 @@ def test_blocks_and_waves_change_nothing(seed, rule, monkeypatch):
     options = {"iou_thresholds": [0.1, 0.5, 0.7], "matching": rule, "nms_iou_threshold": 0.9}
     expected = evaluate(preds, targets, **options)
     expected.scalars()
-    for module in (backend, primitives, accumulate, averages):
+    for module in (backend, primitives, accumulate):
         monkeypatch.setattr(module, "block_size", lambda device: 64)
     for module in (pairs, matching):
         monkeypatch.setattr(module, "MAX_EDGES", 900)

@@ -63,7 +63,7 @@ def sum_by(group: Array, values: Array, groups: int) -> Array:
     return totals
 
 
-def bit_of(bits: Array, places: range) -> Array:
+def bit_of(bits: Array, places: slice) -> Array:
     """`(places, N)` flags: whether each value has the bit at each of these places."""
     masks = 1 << np.arange(places.start, places.stop)[:, None]
     return (bits & beside(bits, masks.astype("uint8" if bits.itemsize == 1 else "int64"))) != 0

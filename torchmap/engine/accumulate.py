@@ -15,7 +15,6 @@ from torchmap.arrays.backend import (
     arange,
     beside,
     block_size,
-    cast,
     concat,
     nonzero,
     offsets,
@@ -27,15 +26,7 @@ from torchmap.arrays.primitives import bit_of, lengths
 from torchmap.engine.curves import Curves
 from torchmap.engine.lanes import lanes_of
 from torchmap.engine.ranking import Ranking
-from torchmap.engine.roles import within_cap
 from torchmap.protocols import Protocol
-
-
-class Copies(NamedTuple):
-    """How many times each row counts: 0 to leave it out, more for a bootstrap sample."""
-
-    detections: Array  # (N,) int32, by position
-    targets: Array  # (G,)
 
 
 class _Matched(NamedTuple):
@@ -43,59 +34,57 @@ class _Matched(NamedTuple):
 
     true_positive: Array  # a bit for each threshold
     ignored: Array
-    counted: Array  # how many times it would be a false positive, unmatched
-    so_far: Array  # the sum of that over all detections of its class, up to and with it
-    weight: Array | None  # (M,)
+    counted: Array  # whether it would be a false positive, unmatched
+    so_far: Array  # how many of its class are so, up to and with it
 
 
-def range_groups(ranking: Ranking, rules: Protocol, ranges: int) -> list[range]:
-    """The first size ranges, together if their curves fit one block, and else one by one."""
-    points = len(ranking.match_row) * len(rules.iou_thresholds)
-    if points < block_size(ranking.outcomes.device):
-        return [range(ranges)]
-    return [range(place, place + 1) for place in range(ranges)]
+class Part(NamedTuple):
+    """Some consecutive classes and size ranges, whose curves are worked out together."""
+
+    ranking: Ranking
+    classes: slice
+    ranges: slice
 
 
-def accumulate(
-    ranking: Ranking, rules: Protocol, ranges: range, cap: int = -1, copies: Copies | None = None
-) -> list[Curves]:
-    """The curves of some size ranges under `rules.caps[cap]`, a word of thresholds at a time."""
-    lanes, outcomes = lanes_of(rules), ranking.outcomes
-    weight = None if copies is None else copies.detections
-    if rules.caps[cap] != rules.caps[-1]:
-        admitted = within_cap(
-            take(outcomes.detections.rank, ranking.order), rules.max_detections[cap]
-        )
-        weight = cast(admitted, "int32") if weight is None else weight * admitted
+def parts_of(ranking: Ranking, rules: Protocol, ranges: int) -> list[Part]:
+    """Parts that each fill about a block. A class that alone is more goes range by range."""
+    size, parts = block_size(ranking.outcomes.device) // len(rules.iou_thresholds) + 1, []
+    for block, classes in ranking.blocks(size):
+        step = ranges if len(block.match_row) < 2 * size else 1
+        parts += [Part(block, classes, slice(r, r + step)) for r in range(0, ranges, step)]
+    return parts
 
-    targets = ranking.required_targets(ranges, None if copies is None else copies.targets)
-    counted, so_far = _counted_at_matches(ranking, ranges, weight)
-    match_weight = None if weight is None else take(weight, ranking.match_position)
-    matching = cap if outcomes.matches.true_positive.shape[1] > 1 else 0
-    curves = []
+
+def under_cap(ranking: Ranking, rules: Protocol, cap: int) -> Ranking:
+    """The detections that `rules.caps[cap]` admits."""
+    is_largest = rules.caps[cap] == rules.caps[-1]
+    return ranking if is_largest else ranking.within(rules.max_detections[cap])
+
+
+def accumulate(ranking: Ranking, rules: Protocol, ranges: slice, cap: int = -1) -> list[Curves]:
+    """The curves of a ranking `under_cap`, in some size ranges, a word of thresholds at a time."""
+    lanes, matches = lanes_of(rules), ranking.outcomes.matches
+    targets, (counted, so_far) = ranking.required_targets(ranges), _counted(ranking, ranges)
+    matching, curves = cap if matches.true_positive.shape[1] > 1 else 0, []
     for word in range(lanes.words):
         true_positive, ignored = (
             lanes.fields(take(bits[:, matching, word], ranking.match_row), ranges)
-            for bits in (outcomes.matches.true_positive, outcomes.matches.ignored)
+            for bits in (matches.true_positive, matches.ignored)
         )
-        matched = _Matched(true_positive, ignored, counted, so_far, match_weight)
+        matched = _Matched(true_positive, ignored, counted, so_far)
         bits = (1 << np.arange(len(lanes.thresholds_in(word)))).astype(lanes.field_type)
         curves.append(_curves(matched, ranking, beside(true_positive, bits), targets))
     return curves
 
 
-def _counted_at_matches(
-    ranking: Ranking, ranges: range, weight: Array | None
-) -> tuple[Array, Array]:
+def _counted(ranking: Ranking, ranges: slice) -> tuple[Array, Array]:
     """`_Matched.counted` and `_Matched.so_far`."""
     inside = bit_of(ranking.counted, ranges)  # (ranges, N)
-    if weight is not None:
-        inside = inside * weight
     before = offsets(inside.ravel(), "int32")
     through, before = before[1:].reshape(inside.shape), before[:-1].reshape(inside.shape)
-    at_match = take(through, ranking.match_position, 1)
     at_class = take(before, take(ranking.starts, ranking.match_class), 1)
-    return at_match - take(before, ranking.match_position, 1), at_match - at_class
+    so_far = take(through, ranking.match_position, 1) - at_class
+    return take(inside, ranking.match_position, 1), so_far
 
 
 def _curves(matched: _Matched, ranking: Ranking, bits: Array, targets: Array) -> Curves:
@@ -130,9 +119,8 @@ def _curves(matched: _Matched, ranking: Ranking, bits: Array, targets: Array) ->
     entry = points - repeat(row_starts[:-1], lengths(search(points, row_starts)), len(points))
 
     # Up to each point, the detections that are counted but not matched are false.
-    matched_before = offsets((((is_matched & bits[:, None]) != 0) * counted).ravel(), "int32")
+    matched_before = offsets(((is_matched * counted & bits[:, None]) != 0).ravel(), "int32")
     false_positives = take(so_far, entry) - take(matched_before[1:], points)
     false_positives += repeat(take(matched_before, grid_starts[:-1]), lengths(starts), len(points))
 
-    curves = Curves(thresholds, targets, starts, false_positives, take(match_of_entry, entry))
-    return curves if matched.weight is None else curves.repeated(matched.weight)
+    return Curves(thresholds, targets, starts, false_positives, take(match_of_entry, entry))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,6 @@ from torchmap.arrays.backend import (
     concat,
     fill_at,
     namespace,
-    nonzero,
     offsets,
     quietly,
     repeat,
@@ -23,7 +22,7 @@ from torchmap.arrays.backend import (
     take,
     zeros,
 )
-from torchmap.arrays.primitives import indices, lengths, peaks, repeat_index, sum_runs
+from torchmap.arrays.primitives import indices, lengths, peaks, sum_runs
 
 
 @dataclass(frozen=True)
@@ -57,18 +56,6 @@ class Curves:
         rows = peaks(self.precision, self.starts)
         reach = lengths(concat([zeros(rows, 1), rows + 1]))
         return repeat(take(self.precision, rows), reach, len(self.match))
-
-    def cut(self, keep: Array) -> Curves:
-        """The curves with only the matches flagged in `keep`, which must be their first ones."""
-        return self._with(nonzero(take(keep, self.match)))
-
-    def repeated(self, copies: Array) -> Curves:
-        """The curves with each match as many true positives in a row as it has `copies`."""
-        return self._with(repeat_index(take(copies, self.match)))
-
-    def _with(self, points: Array) -> Curves:
-        columns = {k: take(getattr(self, k), points) for k in ("false_positives", "match")}
-        return replace(self, starts=search(points, self.starts), **columns)
 
     def count(self, among: Array | None = None) -> Array:
         """The number of true positives, or of those whose match is flagged in `among`."""
@@ -116,7 +103,7 @@ class Curves:
         recall = beside(before, np.array(recalls))
         passed = (targets * recall).round()  # (curves, recalls): the points at or below each recall
         passed -= cast(passed / targets > recall, "float64")
-        low, high = (self._at(v, cast(passed, "int64") + 1) for v in (start, self.envelope))
+        low, high = self._at([start, self.envelope], cast(passed, "int64") + 1)
         heights = low + (high - low) * (targets * recall - passed)
         widths = np.convolve(np.diff(recalls), [0.5, 0.5]) if len(recalls) > 1 else np.zeros(1)
         areas = (heights * beside(before, widths)).clip(0).ravel()
@@ -127,18 +114,18 @@ class Curves:
         targets = self._for_each_curve(cast(self.targets.ravel(), "float64"))
         return repeat(targets, lengths(starts), points)
 
-    def at_recalls(self, values: Array, recalls: Sequence[float]) -> Array:
-        """The value of the first point to reach each recall, or 0 if none does."""
+    def at_recalls(self, columns: Sequence[Array], recalls: Sequence[float]) -> list[Array]:
+        """Of each column, the value of the first point to reach each recall, or 0 if none does."""
         needed = self._for_each_curve(_needed(self.targets.ravel(), recalls))
-        return self._at(values, needed).reshape(self.thresholds, *self.targets.shape, len(recalls))
+        shape = self.thresholds, *self.targets.shape, len(recalls)
+        return [values.reshape(shape) for values in self._at(columns, needed)]
 
-    def _at(self, values: Array, numbers: Array) -> Array:
-        """`(curves, N)`: the value of each curve's points with these numbers, from 1; or else 0."""
+    def _at(self, columns: Sequence[Array], numbers: Array) -> list[Array]:
+        """`(curves, N)`: the values of each curve's points with these numbers, from 1, or 0."""
         point = numbers + self.starts[:-1, None]
         point *= point <= self.starts[1:, None]
-        return take(concat([zeros(values, 1, "float64"), values]), point.ravel()).reshape(
-            point.shape
-        )
+        padded = (concat([zeros(point, 1, "float64"), values]) for values in columns)
+        return [take(values, point.ravel()).reshape(point.shape) for values in padded]
 
     def _for_each_curve(self, by_range_and_class: Array) -> Array:
         return concat([by_range_and_class] * self.thresholds)

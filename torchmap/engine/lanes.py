@@ -47,11 +47,11 @@ class Lanes:
     def of_ranges(self, ranges: Array) -> Array:
         """All the lanes of the size ranges whose bits are set."""
         fields = beside(ranges, ((1 << self.width) - 1) << self._field_starts[:, None])
-        return (bit_of(ranges, range(self.ranges)) * fields).sum(0)
+        return (bit_of(ranges, slice(0, self.ranges)) * fields).sum(0)
 
-    def fields(self, lanes: Array, ranges: range) -> Array:
+    def fields(self, lanes: Array, ranges: slice) -> Array:
         """`(ranges, N)` threshold bits."""
-        starts = beside(lanes, self._field_starts[ranges.start : ranges.stop, None])
+        starts = beside(lanes, self._field_starts[ranges, None])
         return cast((lanes >> starts) & ((1 << self.width) - 1), self.field_type)
 
 

@@ -29,6 +29,7 @@ from torchmap.arrays.backend import (
 from torchmap.arrays.primitives import bit_of, descending, indices, run_of_row
 from torchmap.engine.cells import number_classes
 from torchmap.engine.class_cap import capped
+from torchmap.engine.roles import within_cap
 from torchmap.structures import Outcomes
 
 _MOST_GROUPS = 8  # each costs a pass over all rows
@@ -51,17 +52,15 @@ class Ranking:
     target_order: Array  # (G,) the targets, class by class
     target_starts: Array  # (K + 1,) into that
 
-    def required_targets(self, ranges: range, copies: Array | None = None) -> Array:
-        """`(ranges, K)`: how many targets have to be found, if each counts `copies` times."""
+    def required_targets(self, ranges: slice) -> Array:
+        """`(ranges, K)`: how many targets have to be found."""
         required = bit_of(take(self.outcomes.targets.counted, self.target_order), ranges)
-        if copies is not None:
-            required = required * take(copies, self.target_order)
         first = indices(required)[:, None] * len(self.target_order) + self.target_starts
         before = take(offsets(required.ravel()), first.ravel()).reshape(first.shape)
         return before[:, 1:] - before[:, :-1]
 
     def blocks(self, matches: int) -> list[tuple[Ranking, slice]]:
-        """Consecutive classes with about so many `matches`, and the positions that they take up."""
+        """Consecutive classes with about so many `matches`, and their places among all."""
         if (count := len(self.match_row) // matches + 1) == 1:
             return [(self, slice(None))]
         columns = self.starts, search(self.match_position, self.starts), self.target_starts
@@ -82,8 +81,23 @@ class Ranking:
                 target_order=self.target_order[target_starts[first] : target_starts[stop]],
                 target_starts=self.target_starts[first : stop + 1] - target_starts[first],
             )
-            blocks.append((block, rows))
+            blocks.append((block, slice(first, stop)))
         return blocks
+
+    def within(self, cap: int) -> Ranking:
+        """Only the detections that a smaller cap admits."""
+        is_admitted = within_cap(take(self.outcomes.detections.rank, self.order), cap)
+        positions, matches = nonzero(is_admitted), nonzero(take(is_admitted, self.match_position))
+        earlier = offsets(is_admitted)
+        return replace(
+            self,
+            order=take(self.order, positions),
+            starts=take(earlier, self.starts),
+            counted=take(self.counted, positions),
+            match_position=take(earlier, take(self.match_position, matches)),
+            match_class=take(self.match_class, matches),
+            match_row=take(self.match_row, matches),
+        )
 
     def of_matches(self, column: Array) -> Array:
         """A column of the detections, for the matches."""

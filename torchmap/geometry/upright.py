@@ -63,7 +63,7 @@ class Boxes(BoundedShapes):
             far_corner[:] = halves(boxes.T)[1]
         else:
             far_corner += corner
-        sound &= abs(far_corner) < math.inf
+        sound &= namespace(boxes).isfinite(far_corner)
         self.malformed = ~product(sound)
         if inclusive_pixels:
             far_corner += 1

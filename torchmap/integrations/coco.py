@@ -19,7 +19,7 @@ from torchmap.integrations.coco_results import loaded
 from torchmap.io.annotations import Annotations, id_key, name_of
 from torchmap.io.readers import as_annotations
 from torchmap.options import IOU_TYPES, Arguments, parse_options
-from torchmap.results.arrays import curve_array
+from torchmap.results.arrays import curve_arrays
 from torchmap.results.evaluation import Evaluation
 from torchmap.results.summary import UNDEFINED, figures
 
@@ -119,10 +119,8 @@ class COCOeval:
             absent = np.full((*array.shape[:-3], 1, *array.shape[-2:]), UNDEFINED)
             return np.concatenate([array, absent], -3)[..., classes, :, :]
 
-        precision, scores = (
-            arranged(curve_array(result.ranking, result.rules, result.known_ranges, kind))
-            for kind in (False, True)
-        )
+        arrays = curve_arrays(result.ranking, result.rules, result.known_ranges, with_scores=True)
+        precision, scores = map(arranged, arrays)
         self.eval = {
             "params": self.params,
             "counts": list(precision.shape),

@@ -33,17 +33,17 @@ def loaded(results: Any, targets: Annotations, options: Options) -> Annotations:
         if hasattr(results, "dataset") and not is_listed.all():  # only `loadRes` refuses these
             found = found.only(np.flatnonzero(is_listed[found.image]))
 
-    has_masks = isinstance(found.shapes, JsonShapes) and found.shapes.holds("segmentation")
-    if field == "masks" and not has_masks and not np.isnan(found.boxes).any():
+    lacks_box = np.isnan(found.boxes[:, 0])
+    if field == "masks" and not lacks_box.any() and not _has_masks(found):
         outlines = [[rectangle(x, y, x + w, y + h)] for x, y, w, h in found.boxes.tolist()]
         return replace(found, shapes=Outlines(outlines))
-    if field != "boxes" or not np.isnan(found.boxes).all():
+    if field != "boxes" or not lacks_box.all():
         return found
 
     labels = np.array([number_of(category) or 0 for category in found.categories], np.int64)
     rows = FileRows.of(found, labels, found.images, np.arange(len(found.images)))
     boxes, area = np.empty((len(rows.rows), 4)), np.full(len(rows.rows), np.nan)
-    if has_masks:
+    if _has_masks(found):
         masks = rows.masks()
         heights = np.array([(image.size or (1, 1))[0] for image in masks]).repeat(rows.counts)
         runs = runs_of(masks)
@@ -53,3 +53,7 @@ def loaded(results: Any, targets: Annotations, options: Options) -> Annotations:
         points = np.where(points[..., 2:] == NO_POINT[2], points[:, :1], points)[..., :2]
         boxes[rows.rows] = np.hstack([points.min(1), np.ptp(points, axis=1)])
     return replace(found, boxes=boxes, columns={**found.columns, "area": area})
+
+
+def _has_masks(results: Annotations) -> bool:
+    return isinstance(results.shapes, JsonShapes) and results.shapes.holds("segmentation")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, product
 from typing import Any
 
@@ -21,7 +21,7 @@ from torchmap.arrays.backend import (
     zeros,
 )
 from torchmap.arrays.primitives import is_first, keep, lengths
-from torchmap.engine.accumulate import accumulate, range_groups
+from torchmap.engine.accumulate import Part, accumulate, parts_of, under_cap
 from torchmap.engine.curves import Curves
 from torchmap.engine.matching import in_blocks
 from torchmap.engine.pairs import find_edges
@@ -40,40 +40,45 @@ class IouMatrices(dict[tuple[int, int], Any]):
         return []
 
 
-def curve_array(ranking: Ranking, rules: Protocol, ranges: int, scores: bool) -> np.ndarray:
-    """`(T, R, K, A, caps)` on the CPU: the envelope at each recall, or the score there."""
-    recalls = rules.recall_thresholds
-    sizes = len(rules.iou_thresholds), len(recalls), len(ranking.classes), len(rules.range_names)
-    # Each cap is written as one block, in the order in which curves hold their values.
-    array = np.empty((len(rules.caps), *(sizes[axis] for axis in (0, 3, 2, 1))))
-    array[:, :, ranges:] = UNDEFINED
+def curve_arrays(
+    ranking: Ranking, rules: Protocol, ranges: int, with_scores: bool
+) -> list[np.ndarray]:
+    """`(T, R, K, A, caps)` on the CPU: the envelope at each recall, and perhaps the score there."""
+    sizes = len(rules.iou_thresholds), len(rules.range_names), len(ranking.classes)
+    # Each is written in the order in which curves hold their values.
+    arrays = np.empty((1 + with_scores, len(rules.caps), *sizes, len(rules.recall_thresholds)))
+    arrays[:, :, :, ranges:] = UNDEFINED
 
-    def fill(task: tuple[int, range]) -> None:
-        (cap, some), first = task, 0
-        for curves in accumulate(ranking, rules, some, cap):
-            block = array[cap, first : first + curves.thresholds, some.start : some.stop]
-            if scores:
-                block[:] = to_numpy(_scores(curves, ranking, rules))
-            else:
-                block[:] = to_numpy(curves.at_recalls(curves.envelope, recalls))
-            block[:, to_numpy(curves.targets) == 0] = UNDEFINED
+    def fill(task: tuple[Part, int]) -> None:
+        (part, cap), first = task, 0
+        admitted = under_cap(part.ranking, rules, cap)
+        for curves in accumulate(admitted, rules, part.ranges, cap):
+            blocks = arrays[:, cap, first : first + curves.thresholds, part.ranges, part.classes]
+            columns = _at_recalls(curves, admitted, rules.recall_thresholds, with_scores)
+            for block, values in zip(blocks, columns):
+                block[:] = to_numpy(values)
+            blocks[:, :, to_numpy(curves.targets) == 0] = UNDEFINED
             first += curves.thresholds
 
-    tasks = list(product(range(len(rules.caps)), range_groups(ranking, rules, ranges)))
+    tasks = list(product(parts_of(ranking, rules, ranges), range(len(rules.caps))))
     in_parallel(fill, tasks, ranking.outcomes.device, len(ranking.order))
-    return array.transpose(1, 4, 3, 2, 0)
+    return [array.transpose(1, 4, 3, 2, 0) for array in arrays]
 
 
-def _scores(curves: Curves, ranking: Ranking, rules: Protocol) -> Array:
+def _at_recalls(
+    curves: Curves, ranking: Ranking, recalls: Sequence[float], with_scores: bool
+) -> list[Array]:
+    if not with_scores:
+        return curves.at_recalls([curves.envelope], recalls)
     scores = ranking.outcomes.detections.scores
-    at_points = cast(take(ranking.of_matches(scores), curves.match), "float64")
-    values = curves.at_recalls(at_points, rules.recall_thresholds)
+    at_points = take(cast(ranking.of_matches(scores), "float64"), curves.match)
+    precision, at_recalls = curves.at_recalls([curves.envelope, at_points], recalls)
     # A recall of 0 is reached by the class's best detection, hit or not.
     best = zeros(scores, len(ranking.classes), "float64")
     seen = nonzero(lengths(ranking.starts))
     best[seen] = cast(take(scores, take(ranking.order, take(ranking.starts, seen))), "float64")
-    values[..., : rules.recall_thresholds.count(0)] = best[:, None]
-    return values
+    at_recalls[..., : recalls.count(0)] = best[:, None]
+    return [precision, at_recalls]
 
 
 def iou_matrices(batch: Batch, view: View, options: Options) -> IouMatrices:

@@ -74,8 +74,9 @@ def as_computed(result: Evaluation, device: Device) -> Computed:
     unlisted["classes"] = moved(classes.copy(), device)
     for prefix, part in result.parts.items() if options.extended_summary else ():
         listed[f"{prefix}ious"] = iou_matrices(part.inputs, part.view, part.options)
-        for name in ("precision", "recall", "scores"):
-            listed[prefix + name] = moved(getattr(part, name).contiguous(), device)
+        scores = part.scores  # first, since it brings the precision
+        arrays = {"precision": part.precision, "recall": part.recall, "scores": scores}
+        listed |= {prefix + name: moved(v.contiguous(), device) for name, v in arrays.items()}
     if options.class_metrics:
         listed |= {key: unlisted.pop(key) for key in vectors if "map_50_" not in key}
     if options.class_metrics or options.extended_summary:

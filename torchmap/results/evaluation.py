@@ -20,7 +20,7 @@ from torchmap.inputs.masks import ImageMasks
 from torchmap.options import Options
 from torchmap.protocols import Protocol
 from torchmap.results import summary
-from torchmap.results.arrays import curve_array
+from torchmap.results.arrays import curve_arrays
 from torchmap.results.defaults import SAMPLES, SEED
 from torchmap.results.summary import UNDEFINED
 from torchmap.results.tables import Table
@@ -90,12 +90,14 @@ class Evaluation:
     @cached_property
     def precision(self) -> Tensor:
         """Float64 `(thresholds, recalls, classes, size ranges, caps)`; -1 without targets."""
-        return to_tensor(curve_array(self.ranking, self.rules, self.known_ranges, scores=False))
+        return to_tensor(curve_arrays(self.ranking, self.rules, self.known_ranges, False)[0])
 
     @cached_property
     def scores(self) -> Tensor:
         """The score at which each entry of `precision` is reached."""
-        return to_tensor(curve_array(self.ranking, self.rules, self.known_ranges, scores=True))
+        precision, scores = curve_arrays(self.ranking, self.rules, self.known_ranges, True)
+        vars(self).setdefault("precision", to_tensor(precision))  # it came at no cost
+        return to_tensor(scores)
 
     @cached_property
     def recall(self) -> Tensor:
@@ -225,7 +227,7 @@ class Evaluation:
     @cached_property
     def target_counts(self) -> np.ndarray:
         """The number of targets that have to be found, in each class."""
-        return to_numpy(self.ranking.required_targets(range(1))[0])
+        return to_numpy(self.ranking.required_targets(slice(0, 1))[0])
 
     def summarize(self, averages: Averages) -> dict[str, float]:
         labels = self.labels.tolist() if self.rules.reports_frequencies else []

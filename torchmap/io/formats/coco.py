@@ -57,7 +57,7 @@ def from_array(results: np.ndarray) -> Annotations:
 
 def from_content(path: str, data: Any, scored: bool, is_loaded: bool = False) -> Annotations:
     """A file's bytes, or the list or dict that they would load as, or a `COCO` object's dict."""
-    rows, dataset = decode(path, data)
+    rows, dataset, masks = decode(path, data, scored)
     if dataset is None and not scored:
         raise InputError(
             f"{path} is a list of results, but ground truth needs 'images', 'annotations' and "
@@ -69,11 +69,11 @@ def from_content(path: str, data: Any, scored: bool, is_loaded: bool = False) ->
     listed_categories, categories, category = _index(rows.category_id, categories, Category)
     columns = {"scores": rows.scores}
     if dataset is not None and scored and is_loaded:  # `loadRes` has set these
-        columns["area"] = np.array([row.area for row in dataset.annotations], np.float64)
+        columns["area"] = rows.area
     elif dataset is not None and not scored:
-        columns = {
-            name: np.array(list(map(attrgetter(name), dataset.annotations)), np.float64)
-            for name in ("area", *FLAGS)  # NaN where it is not given
+        columns = {"area": rows.area} | {
+            flag: np.array(list(map(attrgetter(flag), dataset.annotations)), np.float64)
+            for flag in FLAGS  # NaN where it is not given
         }
     result = Annotations(
         str(path),
@@ -86,7 +86,7 @@ def from_content(path: str, data: Any, scored: bool, is_loaded: bool = False) ->
         columns,
         lists_images=True,
         has_own_ids=True,
-        shapes=JsonShapes(data),
+        shapes=JsonShapes(data, masks),
         image_fields=partial(image_fields, path, data) if dataset else None,
     )
 

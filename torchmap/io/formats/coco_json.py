@@ -7,17 +7,20 @@ import math
 import re
 import struct
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from torchmap.errors import InputError
 
 _PIECE = 1 << 17  # bytes of a list of results that are decoded at once, to stay in the cache
 _BETWEEN_RESULTS = re.compile(rb"\}\s*(,)\s*\{")
+# Writing the boxes as MessagePack is the quickest way to get their numbers into one buffer.
+_PACKED_BOX = np.dtype([("tag", "B"), ("sides", [("tag", "B"), ("value", ">f8")], 4)])
 _UNSET = -sys.float_info.max  # a side that the file does not give
 _NOT_FINITE = re.compile(rb"(?<=[\[,:\s])(NaN|-?Infinity)(?=\s*[,\]}])")  # as Python writes them
 
@@ -66,7 +69,12 @@ class Dataset(Struct):
     categories: list[CategoryEntry] | None = None
 
 
+class _WithMask(Result, gc=False):
+    segmentation: Raw = Raw(b"null")
+
+
 _RESULTS = msgspec.json.Decoder(list[Result], strict=False)
+_RESULTS_WITH_MASKS = msgspec.json.Decoder(list[_WithMask], strict=False)
 
 
 class Columns(NamedTuple):
@@ -76,20 +84,57 @@ class Columns(NamedTuple):
     category_id: np.ndarray
     boxes: np.ndarray  # NaN where a side is not given, infinite where it is given as NaN
     scores: np.ndarray
+    area: np.ndarray
 
 
-def decode(path: str, data: Any) -> tuple[Columns, Dataset | None]:
-    """The rows of a file's bytes or of loaded objects, and the whole of it if it is a data set."""
-    if isinstance(data, bytes) and data[:100].lstrip().startswith(b"["):
-        try:
-            parts = [_columns(_RESULTS.decode(piece)) for piece in _pieces(data)]
-            return Columns(*map(np.concatenate, zip(*parts))), None
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            pass  # decoded whole, the file either reads or gives the true place of its fault
+_PLAIN = np.dtype(list(zip(Columns._fields, ("q", "q", "4d", "d", "d"))))
+
+
+class Decoded(NamedTuple):
+    rows: Columns
+    dataset: Dataset | None = None  # its annotations are there only if they are not scored
+    masks: list[Raw] | None = None  # each result's, still as JSON
+
+
+def decode(path: str, data: Any, scored: bool) -> Decoded:
+    """From a file's bytes, or from loaded objects."""
+    # The quick ways give up at any surprise. Decoded whole, the data reads or names its fault.
+    with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError, struct.error):
+        if isinstance(data, bytes) and data[:100].lstrip().startswith(b"["):
+            return _in_pieces(data)
+        if isinstance(data, list):
+            return Decoded(_plain_columns(data))
+        if isinstance(data, dict) and scored:
+            lists = decode_whole(path, data | {"annotations": []}, Dataset)
+            return Decoded(_plain_columns(data["annotations"]), lists)
     content = decode_whole(path, data, list[Result] | Dataset)
     if isinstance(content, Dataset):
-        return _columns(content.annotations), content
-    return _columns(content), None
+        return Decoded(_columns(content.annotations), content)
+    return Decoded(_columns(content))
+
+
+def _in_pieces(data: bytes) -> Decoded:
+    has_masks, parts, masks = b'"segmentation"' in data[:_PIECE], [], []
+    for piece in _pieces(data):
+        rows: Any = (_RESULTS_WITH_MASKS if has_masks else _RESULTS).decode(piece)
+        parts.append(_columns(rows))
+        masks += [row.segmentation for row in rows] if has_masks else []
+    return Decoded(Columns(*map(np.concatenate, zip(*parts))), masks=masks or None)
+
+
+def _plain_columns(rows: Sequence[Mapping[str, Any]]) -> Columns:
+    """Of loaded results that all have integer ids, a score and a box."""
+    pack, nan, size = struct.Struct("2q6d").pack, math.nan, _PIECE // _PLAIN.itemsize
+    parts = []
+    for start in range(0, len(rows) + 1, size):
+        packed = [
+            pack(r["image_id"], r["category_id"], *r["bbox"], r["score"], r.get("area", nan))
+            for r in rows[start : start + size]
+        ]
+        parts.append(np.frombuffer(b"".join(packed), _PLAIN))
+    columns = Columns(*(np.concatenate([part[name] for part in parts]) for name in Columns._fields))
+    columns.boxes[np.isnan(columns.boxes)] = math.inf
+    return columns
 
 
 def _pieces(data: bytes) -> Iterator[bytes]:
@@ -140,24 +185,18 @@ def _as_builtin(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _columns(rows: Sequence[Result]) -> Columns:
-    pack, absent = struct.Struct("5d").pack, Box()
-    packed = [
-        pack(
-            (b := row.bbox or absent).x,
-            b.y,
-            b.width,
-            b.height,
-            math.nan if row.score is None else row.score,
-        )
-        for row in rows
-    ]
-    numbers = np.frombuffer(b"".join(packed)).reshape(-1, 5)
-    boxes = numbers[:, :4].copy()
+def _columns(rows: Sequence[Any]) -> Columns:
+    absent, count = Box(), len(rows)
+    packed = msgspec.msgpack.encode([row.bbox or absent for row in rows])
+    boxes = np.frombuffer(packed, _PACKED_BOX, offset=len(packed) - count * _PACKED_BOX.itemsize)
+    boxes = boxes["sides"]["value"].astype(np.float64)
     boxes[np.isnan(boxes)] = math.inf
     boxes[boxes == _UNSET] = math.nan
     image_id, category_id = [row.image_id for row in rows], [row.category_id for row in rows]
-    return Columns(_ids(image_id), _ids(category_id), boxes, numbers[:, 4])
+    scores = np.array([row.score for row in rows], np.float64)  # None becomes NaN
+    has_areas = count and isinstance(rows[0], Annotation)
+    area = np.array([row.area for row in rows], np.float64) if has_areas else scores[:0]
+    return Columns(_ids(image_id), _ids(category_id), boxes, scores, area)
 
 
 def _ids(values: list[Any]) -> np.ndarray:

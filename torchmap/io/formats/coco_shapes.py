@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import chain, pairwise
+from contextlib import suppress
+from itertools import chain, pairwise, starmap
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
-from msgspec import Struct, defstruct
+from msgspec import Raw, Struct, defstruct
 
 from torchmap.errors import InputError
 from torchmap.geometry.skeletons import NO_POINT
@@ -18,20 +20,16 @@ from torchmap.io.formats.coco_json import decode_whole
 from torchmap.io.polygons import drawn
 
 
-class _Size(Struct, array_like=True, forbid_unknown_fields=True, frozen=True, gc=False):
-    height: int
-    width: int
-
-
 class _Rle(Struct, gc=False):
-    size: _Size
+    size: tuple[int, int]  # height and width
     counts: Any  # text or a list of numbers; bytes, in loaded objects
 
 
 class JsonShapes(NamedTuple):
-    """A file's bytes, or the list or dict that they would load as."""
+    """A file's bytes, or the list or dict that they load as; and each mask's JSON, if known."""
 
     data: Any
+    raw_masks: Sequence[Raw] | None = None
 
     def holds(self, key: str) -> bool:
         """Whether the rows have this key, as far as the first tells."""
@@ -66,24 +64,28 @@ class JsonShapes(NamedTuple):
         )
         if values and not any(values):
             raise InputError(f"{side.source} holds only boxes: every 'segmentation' is empty.")
-        result = []
-        for image, (start, stop) in zip(images, pairwise(starts.tolist())):
-            name, own = f"{side.source}, image_id {image.id!r}", values[start:stop]
-            if set(map(type, own)) - {_Rle}:
-                own = [v if type(v) is _Rle else _drawn(v, image, name) for v in own]
-            sizes = {(size.height, size.width) for size in set(map(attrgetter("size"), own))}
-            counts = [mask.counts for mask in own]
-            if set(map(type, counts)) - {str}:
-                counts = [_counts(value, name) for value in counts]
-            result.append(ImageMasks(name, one_size(sizes, name), counts))
+        names = [f"{side.source}, image_id {image.id!r}" for image in images]
+        by_image = list(starmap(slice, pairwise(starts.tolist())))
+        if set(map(type, values)) - {_Rle}:
+            for image, name, part in zip(images, names, by_image):
+                values[part] = [_as_rle(value, image, name) for value in values[part]]
+        sizes, counts = [mask.size for mask in values], [mask.counts for mask in values]
+        are_text, result = not set(map(type, counts)) - {str}, []
+        for name, part in zip(names, by_image):
+            encoded = counts[part] if are_text else [_counts(each, name) for each in counts[part]]
+            result.append(ImageMasks(name, one_size(set(sizes[part]), name), encoded))
         return result
 
     def _decode(self, side: Annotations, rows: np.ndarray, key: str, kind: Any) -> list[Any]:
+        wanted = side.entry_of(rows).tolist()
+        if key == "segmentation" and self.raw_masks:
+            with suppress(ValueError):  # the whole file tells where the fault is
+                text = b"[%b]" % b",".join(map(self.raw_masks.__getitem__, wanted))
+                return msgspec.json.decode(text, type=list[kind], strict=False)
         entry: Any = defstruct("Entry", [(key, kind | None, None)], gc=False)
         dataset: Any = defstruct("Dataset", [("annotations", list[entry])])
         content = decode_whole(side.source, self.data, list[entry] | dataset)
         entries = content if isinstance(content, list) else content.annotations
-        wanted = side.entry_of(rows).tolist()
         values = list(map(attrgetter(key), map(entries.__getitem__, wanted)))
         if type(None) in set(map(type, values)):
             where = side.describe(int(rows[values.index(None)]))
@@ -91,8 +93,10 @@ class JsonShapes(NamedTuple):
         return values
 
 
-def _drawn(given: list[Any], image: Image, name: str) -> _Rle:
+def _as_rle(given: _Rle | list[Any], image: Image, name: str) -> _Rle:
     """COCO has `[[x, y, x, y, ...], ...]`. People also write one flat list, or pairs of x and y."""
+    if isinstance(given, _Rle):
+        return given
     polygons = given
     if given and (
         type(given[0]) is not list or all(type(p) is list and len(p) == 2 for p in given)
@@ -103,7 +107,7 @@ def _drawn(given: list[Any], image: Image, name: str) -> _Rle:
         size, counts = drawn(polygons, image, name)
     except TypeError:
         raise InputError(f"{name}: a polygon mixes numbers and lists.") from None
-    return _Rle(_Size(*size), counts)
+    return _Rle(size, counts)
 
 
 def _counts(value: Any, name: str) -> Any:
