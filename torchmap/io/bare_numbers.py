@@ -23,6 +23,7 @@ from torchmap.io.scale import is_normalized, like_fractions
 from torchmap.io.sheets import Sheet
 
 _ROUNDING, _FAR = 0.02, 0.1  # of the image: how far a clipped and an unclipped box may leave it
+_SAMPLE = 20_000  # lines from all over the files, by which their order is told
 _STRAY = 0.1  # the share of the boxes that may go further
 _MOST_INVERTED = 0.02  # of the detections; more suggest another layout
 
@@ -36,12 +37,13 @@ def read_bare(sheet: Sheet, source: Source) -> Annotations:
     """`sheet` has the `numbered` columns, and any others under their names."""
     places = numbered(source.scored)
     rows = with_objects(sheet, places)
-    numbers = np.stack([rows.numbers(place) for place in places], 1)
+    numbers = np.stack([rows.numbers(place) for place in places]).T  # each column contiguous
     scale = source.scale or ("normalized" if source.format == "yolo" else None)
     normalized = is_normalized(numbers[:, source.scored : 4], scale, rows.error)
     stated = _stated_layout(rows, source, normalized)
     layout = stated or ("cxcywh" if normalized else "xyxy")
-    is_last = source.scored and _score_is_last(numbers, layout, normalized, source)
+    sample = numbers[:: len(numbers) // _SAMPLE + 1]
+    is_last = source.scored and _score_is_last(sample, layout, normalized, source)
     if not stated and len(rows):
         refuse = _refuse_corners if normalized else _refuse_sizes
         refuse(rows, numbers[:, :4] if is_last else numbers[:, -4:], source)
@@ -106,8 +108,10 @@ def _misfits(boxes: np.ndarray, layout: str, margin: float = _ROUNDING) -> Array
 
 def _refuse_corners(sheet: Sheet, boxes: np.ndarray, source: Source) -> None:
     """Labels are clipped to their image, and detections may not be."""
+    if (boxes[:, 2:] < boxes[:, :2]).any():
+        return
     misfits = _misfits(boxes, "cxcywh", _FAR if source.scored else _ROUNDING)
-    if misfits.mean() > _STRAY and not _misfits(boxes, "xyxy").any():
+    if misfits.mean() > _STRAY:
         raise sheet.error(
             misfits,
             f"these may be corners or YOLO's boxes. Pass `{source.reader}(format='xyxy')` or yolo"

@@ -154,18 +154,18 @@ def _check_targets(
 
 def refuse_spare_numbers(sheet: Sheet, name: str, source: Source, hint: str = "") -> None:
     """A name such as "boeing 747" is fine. One that ends in a fraction or two numbers is not."""
-    values, index = sheet.texts(name)
-    lone = {value for value in values if " " not in value}
+    values = set(sheet[name].tolist())
+    lone = {value for value in values if len(value.split()) == 1}
 
     def has_spare_number(value: str) -> bool:
         *words, last = value.split()
-        if value in source.names or not words or not NUMBER.fullmatch(last):
+        if clean(value) in source.names or not words or not NUMBER.fullmatch(last):
             return False
         return not last.isdigit() or bool(NUMBER.fullmatch(words[-1])) or " ".join(words) in lone
 
-    if (faulty := np.array(list(map(has_spare_number, values)), bool)).any():
+    if faulty := set(filter(has_spare_number, values)):
         raise sheet.error(
-            faulty[index],
+            np.array([value in faulty for value in sheet[name]]),
             f"there are too many numbers.{hint} If one is part of the class, list the classes with "
             f"`names`{source.offer}",
         )

@@ -189,19 +189,31 @@ def split_words(lines: Sheet, columns: Columns, expected: Callable[[str], str]) 
 def _words(texts: Sequence[str], columns: Columns) -> dict[str, np.ndarray]:
     """Spare words belong to the class, or else to the image, whose names may hold spaces."""
     places = {name: place for place, name in enumerate(columns) if name not in (SKIP, REST)}
-    words, wide = {}, next((name for name in _WORDS[:3] if name in places), None)
-    if wide and REST not in columns:
-        before = places.pop(wide)
-        after = len(columns) - 1 - before
-        starts = [text.rsplit(None, after)[-1 - after] for text in texts]
-        words[wide] = [start.split(None, before)[before] for start in starts] if before else starts
-        places = {name: place - len(columns) * (place > before) for name, place in places.items()}
-    elif REST not in columns and any(len(text.split()) != len(columns) for text in texts):
-        raise ValueError("a line is too long or too short")
-    kinds = [(name, object if name in _WORDS else np.float64) for name in places]
+    if REST in columns:
+        return _parsed(texts, list(places), list(places.values()))
+    try:
+        return _parsed(texts, columns)
+    except ValueError:
+        if (wide := wide_column(columns)) is None:
+            raise
+    before = places.pop(wide)
+    after = len(columns) - 1 - before
+    names = [text.rsplit(None, after)[-1 - after] for text in texts]
+    names = [name.split(None, before)[before] for name in names] if before else names
+    from_ends = [place - len(columns) * (place > before) for place in places.values()]
+    return {wide: np.array(names, object)} | _parsed(texts, list(places), from_ends)
+
+
+def wide_column(columns: Columns) -> str | None:
+    return next((name for name in ("class", "image", "file") if name in columns), None)
+
+
+def _parsed(
+    texts: Sequence[str], names: Sequence[str], places: Sequence[int] | None = None
+) -> dict[str, np.ndarray]:
+    """The words at these places of each line. Without places, a line has one for each name."""
+    kinds = np.dtype([("", object if name in (SKIP, *_WORDS) else float) for name in names])
     table = np.empty(0, kinds)
     if texts:
-        table = np.loadtxt(texts, kinds, comments=None, usecols=list(places.values()), ndmin=1)
-    return {name: np.array(column, object) for name, column in words.items()} | {
-        name: table[name] for name in places
-    }
+        table = np.loadtxt(texts, kinds, comments=None, usecols=places, ndmin=1)
+    return {name: table[field] for name, field in zip(names, kinds.names or ()) if name != SKIP}

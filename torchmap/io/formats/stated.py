@@ -14,6 +14,7 @@ from torchmap.io.sheets import (
     separator_of,
     split_cells,
     split_words,
+    wide_column,
 )
 
 
@@ -39,6 +40,6 @@ def split_as(lines: Sheet, columns: Columns, source: Source) -> Sheet:
         return split_cells(lines, columns, separator, f"the columns are {described}.{skip}"[:200])
     remedy = f". Mend the line{source.offer}" * (not source.columns)
     sheet = split_words(lines, columns, lambda _: f"expected {described}{remedy}")
-    if wide := next((name for name in ("class", "image", "file") if name in columns), None):
+    if wide := wide_column(columns):
         refuse_spare_numbers(sheet, wide, source, skip and f"{skip}.")
     return sheet

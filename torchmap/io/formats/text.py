@@ -26,6 +26,7 @@ def read(source: Source) -> Annotations:
         lines = lines.having({"text": np.array(list(map(_flag_first, lines["text"])), object)})
     sheet = split_words(lines, ("class", *numbered(source.scored)), partial(_expected, source))
     heads, head = sheet.texts("class")  # with any words and numbers to spare
+    sheet = sheet.having({"class": np.array(heads, object)[head]})  # one string for each
     if source.layout is None and _has_shapes(lines, heads, head, source):
         annotations = yolo_shapes.read_lines_of(lines, source)
     else:
