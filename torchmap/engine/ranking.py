@@ -15,7 +15,6 @@ from torchmap.arrays.backend import (
     beside,
     block_count,
     cast,
-    concat,
     count_by,
     device_of,
     in_parallel,
@@ -25,6 +24,7 @@ from torchmap.arrays.backend import (
     stack,
     take,
     to_numpy,
+    zeros,
 )
 from torchmap.arrays.primitives import bit_of, descending, indices, run_of_row
 from torchmap.engine.cells import number_classes
@@ -140,10 +140,15 @@ def _order(class_of_row: Array, scores: Array, starts: Array) -> Array:
     if groups < 2:
         return argsort(class_of_row, descending(scores))
 
-    def order_of(classes: tuple[int, int]) -> Array:
-        rows = nonzero((class_of_row >= classes[0]) & (class_of_row < classes[1]))
-        return take(rows, argsort(take(class_of_row, rows), descending(take(scores, rows))))
+    order, first = zeros(starts, len(scores)), to_numpy(starts)
 
-    cuts = to_numpy(starts).searchsorted(np.arange(1, groups) * len(scores) // groups).tolist()
+    def sort_group(classes: tuple[int, int]) -> None:
+        low, high = classes
+        rows = nonzero((class_of_row >= low) & (class_of_row < high))
+        places = argsort(take(class_of_row, rows), descending(take(scores, rows)))
+        order[first[low] : first[high]] = take(rows, places)
+
+    cuts = first.searchsorted(np.arange(1, groups) * len(scores) // groups).tolist()
     ends = sorted({0, *cuts, len(starts) - 1})
-    return concat(in_parallel(order_of, list(pairwise(ends)), device_of(scores)))
+    in_parallel(sort_group, list(pairwise(ends)), device_of(scores))
+    return order

@@ -33,6 +33,8 @@ from torchmap.scoring.ranks import Ranks
 from torchmap.scoring.steps import Contents, score
 from torchmap.structures import Batch, ImageId
 
+_BLOCKS_TO_THIN, _BLOCKS_TO_JOIN = 0.5, 16
+
 
 class State:
     """Batches of flat columns, on the device that they came from: an accelerator, if any did.
@@ -53,6 +55,7 @@ class State:
         self.options, self.truth, self.is_part = options, truth, is_part
         self.warn_once = warn_once or Warner()
         self.chosen_labels: Sequence[int] | None = None
+        self._thins = _is_thinned(options)
         self.updates = 0
         self.device: Device | None = None
         self._selected: list[Batch] = []
@@ -90,7 +93,7 @@ class State:
                 "there are images. Call reset() first."
             )
         self._drain()
-        self.options, self._alike = options, None
+        self.options, self._alike, self._thins = options, None, _is_thinned(options)
 
     def read(self, preds: Images, target: Images | None) -> tuple[Batch, Ids]:
         """With a ground truth, `target` only names the images, unless `preds` do."""
@@ -114,8 +117,7 @@ class State:
         if self._alike is not None and (ids := self._alike.take(preds, target)) is not None:
             self.updates += 1
             self._ids.append(ids)
-            if self.options.nms_iou_threshold is not None:
-                self._thin_if_due(self._alike.rows)
+            self._select_if_due(self._alike.rows)
         else:
             batch, ids = self.read(preds, target)
             self.add(batch, ids)
@@ -136,18 +138,22 @@ class State:
             if home != device:
                 batch = batch.as_tensors(home)
         self._waiting.append(batch)
-        if self.options.nms_iou_threshold is not None or batch.mask_overlaps is not None:
-            self._waiting_rows += len(batch.detections) + len(batch.mask_overlaps or ())
-            self._thin_if_due()
+        self._waiting_rows += len(batch.detections) + len(batch.mask_overlaps or ())
+        self._select_if_due()
 
     def _drain(self) -> None:
         if self._alike is not None:
             self._waiting_rows += self._alike.rows
             self._alike.drain(self._waiting, self.options)
 
-    def _thin_if_due(self, more_rows: int = 0) -> None:
-        """NMS and empty overlaps wait until their memory matters: thinning has a fixed cost."""
-        if 2 * (self._waiting_rows + more_rows) >= block_size(self.device or CPU):
+    def _select_if_due(self, more_rows: int = 0) -> None:
+        """Selecting has a fixed cost, so it waits until memory matters.
+
+        That is soon if it drops most rows. Otherwise it only joins small batches, whose scattered
+        memory the allocator would never hand on to the large arrays of `compute()`.
+        """
+        blocks = (self._waiting_rows + more_rows) / block_size(self.device or CPU)
+        if blocks >= (_BLOCKS_TO_THIN if self._thins else _BLOCKS_TO_JOIN):
             self._select()
 
     def _all(self) -> Batch:
@@ -226,6 +232,11 @@ class State:
 
     def to_store(self) -> Contents:
         """All rows as tensors, less those that NMS drops and the overlaps that are empty."""
-        if self.options.nms_iou_threshold is not None or "masks" in scored_fields(self.options):
+        if self._thins:
             self._select()
         return Contents(self._all(), self._id_list(), self.update_sizes)
+
+
+def _is_thinned(options: Options) -> bool:
+    """Whether most rows are dropped: those that NMS suppresses, or the overlaps that are empty."""
+    return options.nms_iou_threshold is not None or "masks" in scored_fields(options)

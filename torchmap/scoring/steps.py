@@ -125,6 +125,8 @@ def score(
         listed_classes=sorted({*categories, *(labels if options.micro else ())}),
         notes=tuple(filter(None, notes.values())),
     )
+    local.cache_clear()
+    del shares, parts, whole  # these, too, hold the outcomes in their first order
     if ranks is not None and is_by_class:
         return by_class.measured_apart(result, outcomes, ranks)
     return result.measured_from(outcomes)
