@@ -13,7 +13,7 @@ from torchmap.analysis.estimates import Estimate, check_level, spread_of
 from torchmap.analysis.images import subset
 from torchmap.analysis.lookalikes import Lookalikes
 from torchmap.analysis.positives import holders_of_classes, ratio, require_evaluation
-from torchmap.analysis.resampling import Pool, class_aps
+from torchmap.analysis.resampling import Pool, class_aps, on_host
 from torchmap.analysis.uncertainty import halves
 from torchmap.arrays.backend import CPU, in_parallel
 from torchmap.errors import InputError
@@ -45,6 +45,7 @@ def slices(
     """
     require_evaluation(result)
     check_level(level)
+    result = on_host(result)
     members, lookalikes = _members(result, groups), Lookalikes(result, seed)
 
     def row(name: Any) -> dict[str, Any]:

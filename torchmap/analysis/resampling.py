@@ -18,6 +18,15 @@ from torchmap.results.summary import class_means
 _Result = TypeVar("_Result")
 
 
+def on_host(result: Evaluation) -> Evaluation:
+    """The result's own view alone, ranked in NumPy: one copy costs less than many small jobs."""
+    measured, outcomes = result.measured[result.view], result.ranking.outcomes
+    if outcomes.device != CPU:
+        ranking = rank(outcomes.map(to_numpy), result.labels.tolist(), class_cap=None)
+        measured = measured._replace(ranking=ranking)
+    return replace(result, measured={result.view: measured})
+
+
 class Pool:
     """The rows that samples are drawn from, on the host.
 
@@ -26,10 +35,8 @@ class Pool:
     """
 
     def __init__(self, result: Evaluation) -> None:
-        ranking, outcomes = result.ranking, result.ranking.outcomes.map(to_numpy)
-        if ranking.outcomes.device != CPU:
-            ranking = rank(outcomes, result.labels.tolist(), class_cap=None)
-        self.ranking, self.rules = ranking, result.rules
+        ranking = on_host(result).ranking
+        self.ranking, self.rules, outcomes = ranking, result.rules, ranking.outcomes
         self.image = take(outcomes.detections.image_of_row(), ranking.order)
         self.target_image = take(outcomes.targets.image_of_row(), ranking.target_order)
         self._match_row = np.full(len(ranking.order), -1)
