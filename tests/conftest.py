@@ -15,6 +15,8 @@ os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for deterministic
 
 # lvis and tidecv import OpenCV only to draw, and it needs system libraries that servers lack.
 sys.modules["cv2"] = mock.MagicMock()
+# MONAI 1.6 decorates two of its networks with this, which torch 2.16 no longer has.
+vars(torch.jit).setdefault("interface", lambda kind: kind)
 
 
 @pytest.fixture

@@ -42,3 +42,17 @@ def test_reconcile_arrives_and_adds_up(start, goal):
     steps = analysis.reconcile(first, goal)
     assert [steps["map"][0], steps["map"][-1]] == [first.scalars()["map"], last.scalars()["map"]]
     assert steps["change"][1:].sum() == pytest.approx(steps["map"][-1] - steps["map"][0])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_trapezoid_against_a_plain_curve(seed):
+    result = evaluate(*scene(seed, 30, classes=1, ties=False), protocol="ultralytics")
+    rows = analysis.matches(result)
+    found = rows["outcome"] != "FN"
+    hits = np.cumsum((rows["outcome"][found] == "TP")[np.argsort(-rows["score"][found])])
+    recall = hits / (hits[-1] + (~found).sum())
+    precision = [1, *(hits / np.arange(1, len(hits) + 1)), 0, 0]
+    envelope = [max(precision[place:]) for place in range(len(precision))]
+    grid = np.linspace(0, 1, 101)
+    heights = np.interp(grid, [0, *recall, recall[-1], 1], envelope)
+    assert result.scalars()["map_50"] == pytest.approx(np.trapezoid(heights, grid), abs=1e-9)

@@ -37,7 +37,7 @@ def both_maps(seed):
         sides[0].append(found), sides[1].append(truth)
     ap = ap_per_class(*map(np.concatenate, zip(*stats)))[5]
     inputs = adapters.ultralytics_preds(sides[0]), adapters.ultralytics_targets(sides[1])
-    ours = evaluate(*inputs, protocol="ultralytics").scalars()
+    ours = evaluate(*inputs, protocol="ultralytics", interpolation="101-point").scalars()
     return [[ap.mean(), ap[:, 0].mean()], [ours["map"], ours["map_50"]]]
 
 

@@ -18,7 +18,7 @@ from torchmap.analysis.positives import (
     ratio,
     require_evaluation,
 )
-from torchmap.arrays.backend import argsort, to_numpy
+from torchmap.arrays.backend import Array, argsort, to_numpy
 from torchmap.arrays.primitives import descending, keep
 from torchmap.errors import InputError
 from torchmap.results.evaluation import Evaluation
@@ -42,7 +42,7 @@ class OperatingPoint:
     per_class: Table = field(repr=False)
 
 
-def rates(tp: np.ndarray, fp: np.ndarray, targets: np.ndarray) -> dict[str, np.ndarray]:
+def rates(tp: Array, fp: Array, targets: Array) -> dict[str, np.ndarray]:
     return {
         "tp": tp,
         "fp": fp,

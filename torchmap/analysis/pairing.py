@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,8 +16,6 @@ from torchmap.geometry import shapes_of
 from torchmap.geometry.shapes import Shapes
 from torchmap.results.evaluation import Evaluation
 from torchmap.structures import Batch
-
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -53,15 +50,15 @@ class Pairing:
         return Edges(*map(to_numpy, columns))
 
 
-def for_each_block(
-    result: Evaluation, iou: float, work: Callable[[Pairing], _Result]
-) -> list[_Result]:
+def for_each_block[Result](
+    result: Evaluation, iou: float, work: Callable[[Pairing], Result]
+) -> list[Result]:
     """`work` on the pairing of each block of the result's images, in order."""
     inputs, result = result.inputs, having(result, [iou])
     ranking, (word, bit) = result.ranking, lane_of(result.rules, iou)
     starts = inputs.detections.starts(), inputs.targets.starts()
 
-    def pair(block: Batch, images: slice) -> _Result:
+    def pair(block: Batch, images: slice) -> Result:
         outcomes = ranking.outcomes.of_images(images)
         assert outcomes.pairs is not None  # they are gathered with the inputs
         sides = block.detections, block.targets

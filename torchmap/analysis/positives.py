@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from torchmap.arrays.backend import offsets, to_numpy
+from torchmap.arrays.backend import Array, offsets, to_numpy
 from torchmap.arrays.primitives import distinct
 from torchmap.engine.curves import Curves
 from torchmap.engine.lanes import lanes_of
@@ -144,7 +144,7 @@ def curves_of(
     return Curves(1, targets[None], first_point, false_positives, point)
 
 
-def ratio(part: np.ndarray | int, whole: np.ndarray | int) -> np.ndarray:
+def ratio(part: Array, whole: Array) -> np.ndarray:
     """NaN where there is nothing to divide by."""
     with np.errstate(invalid="ignore"):
         return np.true_divide(part, whole)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from torchmap.engine.averages import Averages, average
 from torchmap.engine.ranking import Ranking, rank
 from torchmap.results.evaluation import Evaluation
 from torchmap.results.summary import class_means
-
-_Result = TypeVar("_Result")
 
 
 def on_host(result: Evaluation) -> Evaluation:
@@ -42,14 +39,14 @@ class Pool:
         self._match_row = np.full(len(ranking.order), -1)
         self._match_row[ranking.match_position] = ranking.match_row
 
-    def with_copies(
-        self, copies: np.ndarray, read: Callable[[Averages], _Result], ranges: int = 1
-    ) -> list[_Result]:
+    def with_copies[Result](
+        self, copies: np.ndarray, read: Callable[[Averages], Result], ranges: int = 1
+    ) -> list[Result]:
         """`read` the averages of each sample, given the `(samples, images)` copies it holds."""
         classes, images = np.arange(len(self.ranking.classes)), (self.image, self.target_image)
         picks_of = nonzero if copies.dtype == bool else lambda times: repeat_index(times.ravel())
 
-        def score(some: np.ndarray) -> list[_Result]:
+        def score(some: np.ndarray) -> list[Result]:
             picks, target_picks = (picks_of(take(some, image, 1)) for image in images)
             ranking = self._ranking(picks, target_picks, len(some), classes)
             together = average(ranking, self.rules, ranges)

@@ -49,7 +49,7 @@ def froc(result: Evaluation, label: int | str | None = None, iou: float | None =
         float(np.interp(LUNA_RATES, rate, sensitivity).mean()),
         float(miss_rates.prod() ** (1 / len(miss_rates))),
         Table(
-            confidence=np.append(math.inf, curve["confidence"]),
+            confidence=np.concatenate([[math.inf], curve["confidence"]]),
             tp=tp,
             fp=fp,
             fp_per_image=rate,

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib import import_module
 from threading import current_thread
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,8 +24,8 @@ from torchmap.arrays.packed_sort import packed_argsort
 if TYPE_CHECKING:
     from torch import Tensor
 
-Array: TypeAlias = Any  # a NumPy array or a tensor
-Device: TypeAlias = str  # as torch spells it, such as "cuda:0"
+type Array = Any  # a NumPy array or a tensor
+type Device = str  # as torch spells it, such as "cuda:0"
 
 CPU = "cpu"
 _MOST_THREADS = 4  # more would only queue for the interpreter
@@ -34,8 +34,6 @@ _FEW_FOR_A_DEVICE = 1 << 15
 _THREAD_NAME = "torchmap"
 _SCAN_WIDTH = 1024
 
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 # Like torch, the engine divides by zero and compares NaNs on purpose.
 quietly = np.errstate(all="ignore")
@@ -77,12 +75,12 @@ def workplace(device: Device, rows: int) -> Device:
     return CPU if rows < _FEW_FOR_A_DEVICE else device
 
 
-def in_parallel(
-    work: Callable[[_Item], _Result],
-    items: Sequence[_Item],
+def in_parallel[Item, Result](
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
     device: Device,
     rows: int | None = None,
-) -> list[_Result]:
+) -> list[Result]:
     """`work` on each item, in as many threads as `torch.get_num_threads()` allows on the CPU.
 
     If each item goes over only a few `rows`, threads would spend their time taking turns.

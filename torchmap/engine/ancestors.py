@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,8 +12,6 @@ from torchmap.engine.repeats import first_equal
 from torchmap.hierarchy import by_labels
 from torchmap.options import Options
 from torchmap.structures import Batch, ClassList, Targets
-
-_Table = TypeVar("_Table", Targets, ClassList)
 
 
 def with_ancestors(batch: Batch, options: Options) -> Batch:
@@ -43,7 +40,9 @@ def with_ancestors(batch: Batch, options: Options) -> Batch:
     )
 
 
-def _with_copies(table: _Table, links: np.ndarray) -> tuple[_Table, Array]:
+def _with_copies[Table: (Targets, ClassList)](
+    table: Table, links: np.ndarray
+) -> tuple[Table, Array]:
     """Each row, followed by a copy for each label that its own links to; and each one's source."""
     labels = table.labels
     linking, linked = (beside(labels, column.copy()) for column in links.T)

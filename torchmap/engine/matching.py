@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import chain
 from operator import or_
-from typing import TypeVar
 
 import numpy as np
 
@@ -43,8 +42,6 @@ from torchmap.structures import (
     TargetOutcomes,
 )
 
-_Result = TypeVar("_Result")
-
 
 @dataclass(frozen=True)
 class Matches:
@@ -72,10 +69,10 @@ def match_all(batch: Batch, view: View, options: Options) -> Outcomes:
     return replace(outcomes, detections=detections)
 
 
-def in_blocks(batch: Batch, work: Callable[[Batch, slice], _Result]) -> list[_Result]:
+def in_blocks[Result](batch: Batch, work: Callable[[Batch, slice], Result]) -> list[Result]:
     """`work` on each block of images and its place. A block with too many edges is halved."""
 
-    def attempt(images: slice) -> list[_Result]:
+    def attempt(images: slice) -> list[Result]:
         size = images.stop - images.start
         try:
             return [work(batch if size == len(batch) else batch.of_images(images), images)]

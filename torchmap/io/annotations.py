@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from torchmap.io.columns import UPRIGHT, Columns
 
 Id = int | str
 Progress = Callable[[Sequence[Path]], Iterable[Path]]  # wraps the files, as `tqdm` does
-_Key = TypeVar("_Key", bound=Hashable)
 
 
 class Image(NamedTuple):
@@ -184,7 +183,7 @@ class Annotations:
         )
 
 
-def factorize(values: Sequence[_Key]) -> tuple[list[_Key], np.ndarray]:
+def factorize[Key: Hashable](values: Sequence[Key]) -> tuple[list[Key], np.ndarray]:
     """The distinct values in order of appearance, and each value's index among them."""
     index = {value: place for place, value in enumerate(dict.fromkeys(values))}
     return list(index), np.fromiter(map(index.__getitem__, values), np.int64, len(values))

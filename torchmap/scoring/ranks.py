@@ -8,7 +8,7 @@ import pickle
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +17,6 @@ from torch import Tensor
 
 from torchmap.arrays.backend import CPU, Device, to_numpy
 from torchmap.errors import InputError
-
-_Share = TypeVar("_Share")
 
 
 def is_distributed(group: Any = None) -> bool:
@@ -67,7 +65,7 @@ class Ranks:
     positions: Sequence[int] | None = None
     dataset_size: int | None = None
 
-    def gather(self, work: Callable[[], _Share]) -> list[_Share]:
+    def gather[Share](self, work: Callable[[], Share]) -> list[Share]:
         """Every rank's result of `work`, with its arrays in NumPy, in two collectives.
 
         A rank that fails still takes part, so that none is left waiting and all raise alike.
@@ -94,7 +92,7 @@ class Ranks:
     def number(self) -> int:
         return dist.get_rank(self.group)
 
-    def exchange(self, parts: Sequence[_Share]) -> list[_Share]:
+    def exchange[Share](self, parts: Sequence[Share]) -> list[Share]:
         """Send each rank its part, and return what each has sent here, in two collectives."""
         backends = dist.get_backend_config(self.group).split(",")  # "cpu:gloo,cuda:nccl"
         kinds = [backend.partition(":")[0] for backend in backends]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from itertools import product, starmap
 from operator import add
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,6 @@ from torchmap.structures import Batch, Detections, ImageId, Outcomes
 
 if TYPE_CHECKING:  # one process needs no torch
     from torchmap.scoring.ranks import Ranks
-
-_Result = TypeVar("_Result")
 
 
 class Contents(NamedTuple):
@@ -132,7 +130,7 @@ def score(
     return result.measured_from(outcomes)
 
 
-def _alone(work: Callable[[], _Result]) -> list[_Result]:
+def _alone[Result](work: Callable[[], Result]) -> list[Result]:
     return [work()]
 
 

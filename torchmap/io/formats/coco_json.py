@@ -188,8 +188,8 @@ def _as_builtin(value: Any) -> Any:
 def _columns(rows: Sequence[Any]) -> Columns:
     absent, count = Box(), len(rows)
     packed = msgspec.msgpack.encode([row.bbox or absent for row in rows])
-    boxes = np.frombuffer(packed, _PACKED_BOX, offset=len(packed) - count * _PACKED_BOX.itemsize)
-    boxes = boxes["sides"]["value"].astype(np.float64)
+    records = np.frombuffer(packed, _PACKED_BOX, offset=len(packed) - count * _PACKED_BOX.itemsize)
+    boxes = records["sides"]["value"].astype(np.float64)
     boxes[np.isnan(boxes)] = math.inf
     boxes[boxes == _UNSET] = math.nan
     image_id, category_id = [row.image_id for row in rows], [row.category_id for row in rows]
