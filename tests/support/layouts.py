@@ -183,6 +183,7 @@ def stated(folder, images, rng):
     if rng.random() < 0.5:
         return per_image(folder, images, line), {"columns": names}
     lines = [stem + separator + line(*row) for stem, *row in rows(images)]
+    lines += [separator.join([f"img{n:02}", *"0" * len(names)]) for n in range(len(images))]
     folder.write_text("\n".join([separator.join("abcdefg"), *lines]), "utf-8")
     return folder, {"columns": ",".join(["image", *names])}
 
