@@ -105,6 +105,8 @@ def test_detections(header, template, arguments, table):
         ("pic,a,b,c,d,kind", "{i},{x1},{y1},{x2},{y2},{c}", "no header"),
         ("file,class,x1,y1,x2,y2,x3,y3", "{i},{c},1,1,9,1,5,5", "no header"),
         ("file,class,width,height,x,y,dx,dy", "{i},{c},640,480,{x1},{y1},{w},{h}", "image's size"),
+        ("file,x,y,width,height,w,h", "{i}{x1},{x1},{y1},{w},{h},640,480", "image's size"),
+        ("file,class,x1,y1,x2,y2", "{i},{c},{x1},{y1},{w},{h}", "inverted"),
     ],
 )
 def test_an_unclear_table_offers_columns(header, template, message, table):
@@ -121,7 +123,7 @@ def test_an_unclear_table_offers_columns(header, template, message, table):
         ("image,class,x,y,w,h,_", "need a score"),
         ("image,...,x,y,w,h,score", r"have '\.\.\.'"),
         ("image,class,x,y,w,score,h,_,_", "line 2"),
-        ("image,class,x,y,w,h,score", r"line 2.*end the columns with \.\.\."),
+        ("image,class,x,y,w,h,score", r"line 2.*end the columns with '\.\.\.'"),
     ],
 )
 @pytest.mark.parametrize("separator", " ,")
@@ -144,6 +146,23 @@ def test_rows_without_an_object_list_their_images(table):
     ):
         with pytest.raises(InputError, match=f"line 5.*{message}"):
             read_ground_truth(table("image,class,x1,y1,x2,y2", "{i},{c},1,2,30,40", line))
+
+
+@pytest.mark.parametrize(
+    "row", ["c.jpg,0,0,0,0,0", "c.jpg,0.0,0.0,0.0,0.0,", "my old car.jpg,,,,,"]
+)
+def test_a_table_without_a_header_may_begin_with_an_empty_image(row, table):
+    truth = read_ground_truth(table(row, "{i}.jpg,{x1},{y1},{x2},{y2},{c}"))
+    assert_rows(truth)
+    assert len(truth.images) == 3
+
+
+@pytest.mark.parametrize("name", ["boxes.txt", "boxes.dat"])
+def test_one_text_file_for_all_images_offers_columns(name, table):
+    path = table("", "{i}.jpg {c} {x1} {y1} {x2} {y2}", name=name)
+    with pytest.raises(InputError, match=r"read_ground_truth\(columns\)"):
+        read_ground_truth(path)
+    assert_rows(read_ground_truth(path, columns="image,class,x1,y1,x2,y2"))
 
 
 def test_titles_and_separators_as_spreadsheets_write_them(table):
@@ -178,7 +197,12 @@ def test_an_image_id_is_no_file_name(tmp_path):
     images = [{"id": 1, "file_name": "2.jpg"}, {"id": 2, "file_name": "1.jpg"}]
     rows = [{"image_id": 1, "category_id": 5, "bbox": [10, 10, 50, 50]}]
     truth = write_json(tmp_path / "gt.json", {"images": images, "annotations": rows})
-    for heading, value in (("image_id", 1), ("file_name", 2), ("image", "2.jpg")):
+    for heading, value in (
+        ("image_id", 1),
+        ("image_id", 1.0),
+        ("file_name", 2),
+        ("image", "2.jpg"),
+    ):
         text = f"{heading},category_id,x,y,w,h,score\n{value},5,10,10,50,50,0.9"
         found = write_files(tmp_path, {"found.csv": text}) / "found.csv"
         assert evaluate(found, truth).scalars()["map"] == 1

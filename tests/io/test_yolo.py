@@ -78,6 +78,8 @@ def test_track_ids_in_place_of_scores(folder):
         ("path: C:\\Users\\me\\data\r\nval: images\\val", ".", "images/val"),
         ("validation: [../valid/images]", ".", "valid/images"),
         ("val: pets-1/list.txt", ".", "valid/images"),
+        ("val: [images/val/a.png, images/val]", ".", "images/val"),
+        ("path: ~\nval: null\nvalid: images/val\nkpt_shape: null", ".", "images/val"),
     ],
 )
 def test_a_data_yaml_that_has_moved(settings, root, pictures, tmp_path):
@@ -135,6 +137,20 @@ def test_a_skeleton_settles_pose_against_polygons(tmp_path, folder):
     data.write_text("val: images")
     assert read_ground_truth(data).boxes.tolist() == [[0.3, 0.3, 0.7, 0.7]]
     assert evaluate(found, data).scalars()["map"] == 1
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 17])
+@pytest.mark.parametrize("point", [".45 .55 2", ".45 .55 .97", ".99 .01 2", ".99 .01 .97"])
+def test_poses_whatever_their_visibility_and_fit(count, point, folder):
+    truth = folder("labels", "0 .5 .5 .2 .2" + " .45 .55 2" * count)
+    found = folder("found", "0 .5 .5 .2 .2" + f" {point}" * count + " .9")
+    assert evaluate(found, truth).scalars()["map"] == 1
+
+
+def test_rotated_boxes_without_a_score_are_no_poses(folder):
+    line = "0 .1 .8 .8 .1 .9 .2 .7 .9"
+    with pytest.raises(InputError, match="save_conf"):
+        evaluate(folder("found", line), folder("labels", line))
 
 
 @pytest.mark.parametrize("end", ["0.00 " * 7, "1.65 1.67 3.64 -0.65 1.71 46.70 -1.59"])

@@ -59,7 +59,7 @@ class Source(NamedTuple):
     @property
     def offer(self) -> str:
         """The end of every message about an unclear layout."""
-        return f", or state the `{self.reader}(columns)`"
+        return "" if self.columns else f", or state the `{self.reader}(columns)`"
 
 
 class Reading(NamedTuple):

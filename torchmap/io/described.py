@@ -15,7 +15,7 @@ from torchmap.geometry.boxes import upright_bounds
 from torchmap.io.annotations import Annotations, Category, Image, Reading, Source, factorize, id_key
 from torchmap.io.columns import BOXES, layout_of
 from torchmap.io.files import clean, stem_of
-from torchmap.io.names import categories_of
+from torchmap.io.names import are_indices, as_index, categories_of
 from torchmap.io.scale import is_normalized
 from torchmap.io.sheets import NUMBER, Sheet, holds_a_box, values_in
 
@@ -84,6 +84,8 @@ def _images(sheet: Sheet) -> tuple[list[Image], np.ndarray]:
     images = [Image(None, name, stem_of(name)) for name in names]
     if "image" in sheet.columns:
         ids = sheet["image"][np.unique(image, return_index=True)[1]].tolist()
+        if are_indices(ids):  # a table of floats writes 1.0
+            ids = [key if key.isdigit() else str(as_index(key)) for key in ids]
         if len(set(ids)) == len(ids) and all(isinstance(id_key(key), int) for key in ids):
             named = images if column == "file" else [Image()] * len(ids)
             images = [entry._replace(id=key) for entry, key in zip(named, ids)]
@@ -146,8 +148,8 @@ def _check_targets(
     if not np.isfinite(boxes).all():
         raise sheet.error(~np.isfinite(boxes).all(1), "a coordinate is not a finite number")
     if layout == "xyxy" and (inverted := (boxes[:, 2:] < boxes[:, :2]).any(1)).any():
-        remedy = f". For widths and heights, pass `box_format='xywh'`{source.offer}" * may_be_sizes
-        raise sheet.error(inverted, f"the box is inverted as x1 y1 x2 y2{remedy}")
+        remedy = "For widths and heights, pass `box_format='xywh'`" if may_be_sizes else "Mend it"
+        raise sheet.error(inverted, f"the box is inverted as x1 y1 x2 y2. {remedy}{source.offer}")
     if "w" in BOXES[layout] and (negative := (boxes[:, 2:] < 0).any(1)).any():
         raise sheet.error(negative, "the width or the height is negative")
 

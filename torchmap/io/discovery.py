@@ -41,7 +41,7 @@ def find(
             raise InputError(f"{path} is not in the format {name!r}. Leave out {argument}.")
         if name or has_columns:
             return Found(formats[-1], [path])
-        raise _unknown(path, scored, formats)
+        raise _unknown(path, scored, reader, formats)
 
     by_suffix, beside = defaultdict(list), None
     taken = {other.name for other in others if other.resolve().parent == path.resolve()}
@@ -55,7 +55,7 @@ def find(
         if scored and not files_in(path, [""]):  # a run that found nothing
             warn(f"{path} is empty, so there are no detections.")
             return Found(FORMATS["xyxy"], [])
-        raise _unknown(path, scored, formats)
+        raise _unknown(path, scored, reader, formats)
 
     # Beside annotations, a table or a lone notes.json is something else.
     groups = [g for g in groups if not g.format.is_aside] or groups
@@ -96,12 +96,13 @@ def _recognized(files: list[Path], formats: list[Format]) -> Format:
     return next(fitting, formats[-1])
 
 
-def _unknown(path: Path, scored: bool, formats: list[Format]) -> InputError:
+def _unknown(path: Path, scored: bool, reader: str, formats: list[Format]) -> InputError:
     if path.is_dir() and (inner := [p.name for p in sorted(path.iterdir()) if p.is_dir()]):
         return InputError(
             f"{path} holds no annotation files, but folders: {some(inner)}. Name one."
         )
     return InputError(
         f"{path} is not, and does not hold, {'detections' if scored else 'ground truth'} in a "
-        f"known format. These are read: {', '.join(dict.fromkeys(f.title for f in formats))}."
+        f"known format. These are read: {', '.join(dict.fromkeys(f.title for f in formats))}. "
+        f"For any other table or text file, state the `{reader}(columns)`."
     )

@@ -83,6 +83,10 @@ def stem_of(file_name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
 def bare(stem: str) -> str:
     """A stem without what may be a suffix that we do not know, such as `.dcm`."""
     return _OTHER_SUFFIX.sub("", stem)

@@ -77,10 +77,14 @@ def are_indices(classes: Iterable[str]) -> bool:
     return all(_INDEX.fullmatch(name) and float(name).is_integer() for name in classes)
 
 
+def as_index(text: str) -> int:
+    return int(text) if text.isdigit() else int(float(text))
+
+
 def categories_of(classes: Sequence[str]) -> list[Category]:
     """Classes as a file writes them: indices if all are whole numbers, and else names."""
     if are_indices(classes):
-        return [Category(id=int(name) if name.isdigit() else int(float(name))) for name in classes]
+        return [Category(id=as_index(name)) for name in classes]
     return [Category(name=name) for name in classes]
 
 

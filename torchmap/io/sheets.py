@@ -15,7 +15,7 @@ from torchmap.arrays.backend import Array, offsets, rank_within
 from torchmap.errors import InputError
 from torchmap.io.annotations import factorize
 from torchmap.io.columns import REST, SKIP, Columns
-from torchmap.io.files import clean, read_text
+from torchmap.io.files import clean, is_picture, read_text
 
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 SEPARATORS = ";\t|,"  # a comma may also be a decimal one
@@ -126,7 +126,8 @@ def below_headers(lines: Sheet) -> Sheet:
 def _is_header(text: str) -> bool:
     values = values_in(text)
     is_counting = "," in text and values == list(map(str, range(len(values))))  # as pandas heads
-    return len(values) > 2 and (is_counting or not any(map(NUMBER.fullmatch, values)))
+    has_data = any(NUMBER.fullmatch(value) or is_picture(value) for value in values)
+    return len(values) > 2 and (is_counting or not has_data)
 
 
 def separator_of(lines: Sheet) -> str | None:

@@ -35,7 +35,7 @@ def read(source: Source) -> Annotations:
 def split_as(lines: Sheet, columns: Columns, source: Source) -> Sheet:
     """By spaces, unless the lines have a separator."""
     described = ",".join(columns).replace("file", "image")
-    skip = f" To skip further ones, end the columns with {REST}" * bool(source.columns)
+    skip = f" To skip further ones, end the columns with '{REST}'" * bool(source.columns)
     if separator := separator_of(lines):
         return split_cells(lines, columns, separator, f"the columns are {described}.{skip}"[:200])
     remedy = f". Mend the line{source.offer}" * (not source.columns)

@@ -25,6 +25,7 @@ from torchmap.io.sheets import (
     read_lines,
     separator_of,
     split_cells,
+    values_in,
 )
 
 
@@ -68,7 +69,7 @@ def _read_without_header(lines: Sheet, source: Source) -> Annotations:
     A title may stand above, but no headings that are not understood.
     """
     rows = below_headers(lines)
-    line, separator = next(filter(holds_a_box, rows["text"]), ""), separator_of(rows)
+    line, separator = next(filter(_holds_an_object, rows["text"]), ""), separator_of(rows)
     above = [
         text for text in lines["text"][: len(lines) - len(rows)] if any(map(str.isalpha, text))
     ]
@@ -84,6 +85,11 @@ def _read_without_header(lines: Sheet, source: Source) -> Annotations:
         f"{source.path} has no header that names the image and one box, such as "
         f"filename,class,xmin,ymin,xmax,ymax. Add one{source.offer}."
     )
+
+
+def _holds_an_object(line: str) -> bool:
+    """A row of zeros only lists its image, and may have anything for a class."""
+    return holds_a_box(line) and sum(value.strip("0.") == "" for value in values_in(line)) < 4
 
 
 def _classes(table: Sheet, heading: dict[str, str]) -> dict[str, str]:
@@ -133,11 +139,12 @@ def _image_size(table: Sheet, heading: dict[str, str], source: Source) -> dict[s
 def _are_of_boxes(
     sizes: np.ndarray, heading: dict[str, str], numbers: Callable[..., np.ndarray]
 ) -> bool:
+    """An image would leave room around some box."""
     if (layout := layout_of(heading)) not in ("xyxy", "xywh", "cxcywh"):
         return False
     boxes = numbers(*(heading[side] for side in BOXES[layout]))
     sides = boxes[:, 2:] - boxes[:, :2] * (layout == "xyxy")
-    return not (abs(sides - sizes) > 1).any()  # some tools count both end pixels
+    return not (sizes - sides > 1).any()  # some tools count both end pixels
 
 
 def _note_unread(table: Sheet, heading: dict[str, str], source: Source) -> None:

@@ -12,6 +12,7 @@ from torchmap.errors import warn
 from torchmap.io.annotations import Annotations, Source
 from torchmap.io.bare_numbers import numbered, read_bare
 from torchmap.io.described import refuse_spare_numbers
+from torchmap.io.files import is_picture
 from torchmap.io.formats import yolo_shapes
 from torchmap.io.formats.per_class import if_named_after_classes
 from torchmap.io.scale import like_fractions
@@ -41,6 +42,10 @@ def read(source: Source) -> Annotations:
 
 def _boxes(sheet: Sheet, heads: list[str], head: np.ndarray, source: Source) -> Annotations:
     if any(" " in name for name in heads):
+        names_image = np.array([any(map(is_picture, name.split()[:-1])) for name in heads])
+        if names_image.any():
+            problem = f"this line names its image. Give each image a file{source.offer}"
+            raise sheet.error(names_image[head], problem)
         sheet = sheet if source.scored else _with_flags(sheet, heads, head, source.names)
         hint = "" if source.scored else " Are these detections, with a score?"
         refuse_spare_numbers(sheet, "class", source, hint)

@@ -15,7 +15,7 @@ import numpy as np
 from torchmap.errors import InputError, warn
 from torchmap.io.annotations import Annotations, Image, Source, some
 from torchmap.io.builder import numbers_in
-from torchmap.io.files import read_text, stem_of, suffix_of
+from torchmap.io.files import is_picture, read_text, stem_of, suffix_of
 from torchmap.io.formats import stated, text, yolo_shapes
 from torchmap.io.names import names_in, read_yaml
 from torchmap.io.pictures import Pictures, pictures_below, twin_of
@@ -23,12 +23,14 @@ from torchmap.io.pictures import Pictures, pictures_below, twin_of
 SUFFIXES = (".yaml", ".yml")
 _VALIDATION = ("val", "validation", "valid")  # one split
 SPLITS = ("train", *_VALIDATION, "test")
+_NULL = ("", "~", "null", "Null", "NULL")
 
 
 def read(source: Source) -> Annotations:
     (path,) = source.files
-    content, split = read_yaml(path), source.split or "val"
-    listed = [file for place in _places(content, path, split) for file in _pictures(place, path)]
+    content, split = _settings(path), source.split or "val"
+    places = _places(content, path, split)
+    listed = list(dict.fromkeys(file for place in places for file in _pictures(place, path)))
     lost = dict.fromkeys(filterfalse(_is_there, listed))
     pictures = [picture for picture in listed if picture not in lost]
     labels = list(map(_label_of, pictures))
@@ -64,7 +66,7 @@ def files_of(path: Path, with_pictures: bool) -> Iterator[Path]:
     """The lists of every split that can be found, and perhaps its pictures and labels."""
     for split in ("val", "test", "train"):
         with suppress(InputError):
-            for place in _places(read_yaml(path), path, split):
+            for place in _places(_settings(path), path, split):
                 yield place
                 for picture in _pictures(place, path) if with_pictures else ():
                     yield from (picture, _label_of(picture))
@@ -72,29 +74,35 @@ def files_of(path: Path, with_pictures: bool) -> Iterator[Path]:
 
 def sigmas_of(path: Path) -> Sequence[float] | None:
     """Those of a file of names, if it is a `data.yaml` with a skeleton."""
-    return _sigmas_in(read_yaml(path), path) if suffix_of(path) in SUFFIXES else None
+    return _sigmas_in(_settings(path), path) if suffix_of(path) in SUFFIXES else None
 
 
-def _sigmas_in(content: Any, path: Path) -> Sequence[float] | None:
-    if not isinstance(content, dict) or not content.get("kpt_shape"):
+def _settings(path: Path) -> dict[str, Any]:
+    """Those that have a value."""
+    content = read_yaml(path)
+    pairs = content.items() if isinstance(content, dict) else ()
+    return {key: value for key, value in pairs if value and value not in _NULL}
+
+
+def _sigmas_in(content: dict[str, Any], path: Path) -> Sequence[float] | None:
+    if "kpt_shape" not in content:
         return None
     count = numbers_in(list(content["kpt_shape"])[:1], f"{path}, kpt_shape")[0]
-    sigmas = numbers_in(content.get("kpt_oks_sigmas") or [], f"{path}, kpt_oks_sigmas")
+    sigmas = numbers_in(content.get("kpt_oks_sigmas", []), f"{path}, kpt_oks_sigmas")
     if count not in range(1, 10_000) or len(sigmas) not in (0, count):
         raise InputError(f"{path}: kpt_shape must count the keypoints, and any kpt_oks_sigmas.")
     return sigmas or yolo_shapes.usual_sigmas(int(count))
 
 
-def _places(content: Any, path: Path, split: str) -> Iterator[Path]:
-    """The folders and the lists of a split's pictures."""
-    content = content if isinstance(content, dict) else {}
+def _places(content: dict[str, Any], path: Path, split: str) -> Iterator[Path]:
+    """A split's folders, lists and single pictures."""
     keys = _VALIDATION if split in _VALIDATION else (split,)
-    entries = next((content[key] for key in keys if content.get(key)), None)
+    entries = next((content[key] for key in keys if key in content), None)
     if not entries:
-        others = [name for name in SPLITS if content.get(name)]
+        others = [name for name in SPLITS if name in content]
         remedy = f"Choose among {some(others)} with `split`." if others else "Is it a data.yaml?"
         raise InputError(f"{path} names no {split!r} images. {remedy}")
-    root = _path(content.get("path") or ".")
+    root = _path(content.get("path", "."))
     for entry in map(_path, entries if isinstance(entries, list) else [entries]):
         # Roboflow writes a `../` too many.
         shorter = Path(*entry.parts[1:]) if entry.parts[:1] == ("..",) else entry
@@ -114,6 +122,8 @@ def _pictures(place: Path, path: Path) -> list[Path]:
         pictures = pictures_below(place)
         has_labels = any(_label_of(picture).is_file() for picture in pictures)
         return pictures if has_labels else pictures_below(place.resolve())  # if it is a link
+    if is_picture(place.name):
+        return [place]
 
     def find(line: str) -> Path:
         written = _path(line)

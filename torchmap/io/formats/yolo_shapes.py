@@ -46,11 +46,18 @@ def read_lines_of(lines: Sheet, source: Source) -> Annotations:
             odd = np.array([len(row) != len(rows[0]) for row in rows])
             raise sheet.error(odd, "expected a box and as many keypoints as the other lines have")
         return _polygons(sheet, rows, source)
-    source = source._replace(files=(), progress=iter)
+    source, table = source._replace(files=(), progress=iter), np.array(rows)
     if not source.scored or source.sigmas:
-        return _of_one_length(sheet, np.array(rows), source)
-    settle = partial(_beside, sheet, np.array(rows), source)
-    return replace(_of_one_length(sheet, np.array(rows), source._replace(sigmas=())), settle=settle)
+        return _shapes(sheet, table, _keypoints(table, source, sheet), source)
+    # Until the ground truth is known, these are polygons if they can be.
+    points, readings = (
+        _keypoints(table, source._replace(sigmas=()), sheet),
+        _readings(table, source),
+    )
+    if points is None and readings and readings[0][0].size % 2:
+        points = readings[0]
+    settle = partial(_beside, sheet, table, source)
+    return replace(_shapes(sheet, table, points, source), settle=settle)
 
 
 def usual_sigmas(count: int) -> Sequence[float]:
@@ -61,19 +68,24 @@ def usual_sigmas(count: int) -> Sequence[float]:
 def _beside(
     sheet: Sheet, table: np.ndarray, source: Source, detections: Annotations, targets: Annotations
 ) -> Annotations:
-    """The ground truth's skeleton, or its polygons, settle what the detections hold."""
+    """The ground truth's skeleton, polygons or rotated boxes settle what the detections hold."""
     has_polygons = isinstance(targets.shapes, Outlines) and targets.shapes.polygons is not None
     source = source._replace(sigmas=targets.sigmas or (() if has_polygons else None))
-    if (points := _keypoints(table, source, sheet)) is None:
+    # Four corners without a score would pass for a box with a keypoint and a score.
+    has_corners = targets.corners is not None and table.shape[1] == len(BOXES["xyxyxyxy"])
+    points = None if has_corners else _keypoints(table, source, sheet)
+    if points is None and detections.sigmas is None:
         return detections
     rows = detections.entry_of(np.arange(len(detections.image)))
-    pose = _pose(sheet, table, points, source).only(rows)
+    settled = _shapes(sheet, table, points, source).only(rows)
     fields = ("boxes", "box_format", "columns", "corners", "shapes", "sigmas")
-    return replace(detections, **{name: getattr(pose, name) for name in fields})
+    return replace(detections, **{name: getattr(settled, name) for name in fields})
 
 
-def _of_one_length(sheet: Sheet, table: np.ndarray, source: Source) -> Annotations:
-    if (points := _keypoints(table, source, sheet)) is None:
+def _shapes(
+    sheet: Sheet, table: np.ndarray, points: np.ndarray | None, source: Source
+) -> Annotations:
+    if points is None:
         return _polygons(sheet, table.tolist(), source)
     return _pose(sheet, table, points, source)
 
@@ -121,8 +133,8 @@ def _pose(sheet: Sheet, table: np.ndarray, points: np.ndarray, source: Source) -
     return replace(annotations, shapes=Outlines(None, points), sigmas=sigmas)
 
 
-def _keypoints(table: np.ndarray, source: Source, sheet: Sheet) -> np.ndarray | None:
-    """`(N, K, 2 or 3)`, unless these lines of one length are boxes or polygons."""
+def _readings(table: np.ndarray, source: Source) -> list[np.ndarray]:
+    """Each way to take the numbers after the box for `(N, K, 2 or 3)` keypoints."""
     last, readings = table[:, -1], []
     may_end_in_id = (last == last.round()).all()
     has_ids = [False, True] if may_end_in_id else [False]
@@ -132,9 +144,16 @@ def _keypoints(table: np.ndarray, source: Source, sheet: Sheet) -> np.ndarray | 
         numbers = table[:, 4 : table.shape[1] - source.scored - has_id]
         widths = (width for width in (3, 2) if numbers.size and numbers.shape[1] % width == 0)
         readings += [numbers.reshape(len(table), -1, width) for width in widths]
+    return readings
+
+
+def _keypoints(table: np.ndarray, source: Source, sheet: Sheet) -> np.ndarray | None:
+    """`(N, K, 2 or 3)`, unless these lines of one length are boxes or polygons."""
+    readings = _readings(table, source)
     if known := [points for points in readings if points.shape[1] == len(source.sigmas or ())]:
         return known[0]
-    fitting = [points for points in readings if _fit_their_boxes(points, table, source.scored)]
+    flagged = list(filter(_have_visibility, readings))
+    fitting = flagged or [p for p in readings if _fit_their_boxes(p, table, source.scored)]
     if source.format == "yolo-pose":
         if not readings or (source.sigmas and not source.scored):
             problem = "expected a box and as many keypoints as the skeleton has"
@@ -144,7 +163,7 @@ def _keypoints(table: np.ndarray, source: Source, sheet: Sheet) -> np.ndarray | 
         return None
 
     points = fitting[0]
-    has_flags = points.shape[2] == 3 and not source.scored  # which were all 0, 1 or 2
+    has_flags = flagged or (points.shape[2] == 3 and not source.scored)  # all 0, 1 or 2
     if has_flags or points[0].size % 2:
         return points
     share = _share_that_is_closed(table[:, : 4 + points[0].size].reshape(len(table), -1, 2))
@@ -157,6 +176,12 @@ def _keypoints(table: np.ndarray, source: Source, sheet: Sheet) -> np.ndarray | 
         f"{source.path} may hold polygons or keypoints. Pass `{source.reader}(format='yolo-seg')`, "
         "or yolo-pose, or give the data.yaml."
     )
+
+
+def _have_visibility(points: np.ndarray) -> bool:
+    """A polygon on the edge of its image may have a 0 or a 1 in these places, but not a 2."""
+    flags = points[..., 2:]
+    return bool((flags == 2).any() and np.isin(flags, (0, 1, 2)).all())
 
 
 def _fit_their_boxes(points: np.ndarray, table: np.ndarray, scored: bool) -> bool:
