@@ -87,7 +87,8 @@ def _read_boxes(value: Any, name: str, box_format: str) -> tuple[Array, str, tor
     boxes, width = as_boxes(value, name), BOX_WIDTHS[box_format]
     if boxes.numel() and boxes.shape[1:] != (width,):
         raise InputError(
-            f"{name} must be (N, {width}) for {box_format!r}; got {tuple(boxes.shape)}."
+            f"{name} must be (N, {width}) for {box_format!r}; got {tuple(boxes.shape)}. "
+            "Check box_format."
         )
     flat = boxes.reshape(-1, width).to(device_named(boxes.device))
     return to_engine(as_real(flat)), box_format, boxes.device

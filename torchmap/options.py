@@ -156,6 +156,7 @@ class Options:
     def arguments(self) -> dict[str, Any]:
         """The value of each option, with the defaults filled in."""
         rules, stated = self.rules, self.stated
+        ranges = rules.area_ranges[: self.known_ranges(normalized=False) - 1]
         return {name: getattr(self, name, None) for name in OPTION_NAMES} | {
             "iou_type": self.iou_types,
             "iou_thresholds": list(rules.iou_thresholds),
@@ -164,7 +165,7 @@ class Options:
             "average": "micro" if self.micro else "macro",
             "backend": stated.get("backend", "pycocotools"),
             "protocol": stated.get("protocol", rules),
-            "area_ranges": {name: (low, high) for name, low, high in rules.area_ranges},
+            "area_ranges": {name: (low, high) for name, low, high in ranges},
             "class_names": stated.get("class_names", self.class_names or None),
             "class_hierarchy": stated.get("class_hierarchy", self.class_hierarchy or None),
             "matching": rules.matching,
@@ -268,17 +269,22 @@ def _frequencies(values: Sequence[str] | Mapping[int, str] | None) -> dict[int, 
 
 
 def _skeletons(given: Any) -> Sigmas | dict[Class, Sigmas]:
+    if isinstance(given, list) and given and all(isinstance(each, list) for each in given):
+        raise InputError(
+            "For a skeleton for each class, give keypoint_sigmas as a dict by label or class name, "
+            "such as dict(enumerate(skeletons))."
+        )
     if not (isinstance(given, dict) and given):
-        return _sigmas(given)
+        return _sigmas("keypoint_sigmas", given)
     if odd := [key for key in given if not isinstance(key, int | str)]:
         raise InputError(f"keypoint_sigmas is keyed by label or class name; got {odd[0]!r}.")
-    return {key: _sigmas(values) for key, values in given.items()}
+    return {key: _sigmas(f"keypoint_sigmas[{key!r}]", values) for key, values in given.items()}
 
 
-def _sigmas(values: Iterable[float]) -> Sigmas:
-    sigmas = numbers("keypoint_sigmas", values)
+def _sigmas(name: str, values: Iterable[float]) -> Sigmas:
+    sigmas = numbers(name, values)
     if not sigmas or min(sigmas) <= 0 or max(sigmas) == math.inf:
-        raise InputError(f"keypoint_sigmas needs one positive number a keypoint; got {values!r}.")
+        raise InputError(f"{name} needs one positive number a keypoint; got {values!r}.")
     return sigmas
 
 

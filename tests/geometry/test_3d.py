@@ -88,6 +88,9 @@ def test_size_ranges_are_volumes_and_must_be_given():
     ranges = {"tiny": (0, 500), "big": (500, 1e9)}
     scalars = evaluate(found, cubes, area_ranges=ranges, **OPTIONS).scalars()
     assert (scalars["mar_tiny"], scalars["mar_big"]) == (0, 1)
+    metric = fed(found, cubes, **OPTIONS)
+    metric.area_ranges.update(ranges)  # which must not make volumes of COCO's areas
+    assert metric.evaluate().scalars() == scalars
 
 
 @pytest.mark.parametrize("unit", [1 / 1024, 1 / 64])

@@ -114,9 +114,40 @@ def test_what_does_not_fit_is_named():
         ({}, {"labels": [7]}, "no skeleton for the label 7"),
         ({"labels": [1]}, {}, "image 0, preds.*fewer points"),
         ({}, {"keypoints": [[[10, 10, 2], [50, 60, 2], [9, 9, 1]]]}, "labels more points"),
-        ({"keypoints": torch.ones(1, 6, 3)}, {}, r"should be \(1, 5, 3\)"),
+        ({}, {"keypoints": [[[10, 10, 2], [50, 60, 2], [0, 9, 1]]]}, "labels more points"),
+        ({"keypoints": torch.ones(1, 6, 3)}, {}, r"shape \(1, 6, 3\).* at most 5"),
+        ({"keypoints": torch.ones(1, 4)}, {}, r"shape \(1, 4\).* 3K numbers"),
+        ({"keypoints": [[1] * 6, [1] * 18]}, {}, r"'keypoints'\]\[1\] has shape \(18,\)"),
+        ({"keypoints": []}, {}, r"should be \(1, 5, 3\)"),
     ):
         with pytest.raises(InputError, match=problem):
             evaluate([image | found], [image | truth], **OPTIONS)
-    with pytest.raises(InputError, match="'cat', which names no class"):
-        evaluate([image], [image], iou_type="keypoints", keypoint_sigmas={"cat": [1, 1]})
+    ragged = {"keypoints": [image["keypoints"], []], "labels": [[0], [0]], "scores": [[1], [1]]}
+    with pytest.raises(InputError, match="same number of rows"):
+        evaluate(ragged, [image] * 2, **OPTIONS)
+
+
+def test_an_image_without_objects_may_have_any_empty_keypoints():
+    image = {"keypoints": [[[10, 10], [50, 60], [0, 0]]], "labels": [0], "scores": [1]}
+    for empty in ([], torch.zeros(0), torch.zeros(0, 17, 3), np.zeros((0, 2, 2))):
+        images = [image, {"keypoints": empty, "labels": [], "scores": []}]
+        assert evaluate(images, images, **OPTIONS).scalars()["map"] == 1
+
+
+def test_the_keys_are_labels_or_names():
+    def scored(sigmas, names=None):
+        options = {"keypoint_sigmas": sigmas, "class_names": names}
+        return evaluate(*skeleton_scene(0), **OPTIONS | options).scalars()
+
+    assert scored(json.loads(json.dumps(SIGMAS))) == scored(SIGMAS)
+    assert scored({"1": SIGMAS[0], "0": SIGMAS[1]}, ["1", "0"]) == scored(SIGMAS)
+    for sigmas, names, problem in (
+        ({"cat": SIGMAS[1]}, None, "'cat', which names no class. Pass `class_names`"),
+        ({"Cat": SIGMAS[1]}, ["cat", "dog"], r"The names are \['cat', 'dog'\]"),
+        (SIGMAS | {"cat": [1, 1]}, ["cat", "dog"], "two skeletons for one class: 0 and 'cat'"),
+        ({"cat": SIGMAS[1]}, ["cat", "dog"], r"no skeleton for the label 1 \('dog'\)"),
+        (SIGMAS | {0: [0.1, 0]}, None, r"keypoint_sigmas\[0\] needs one positive"),
+        (list(SIGMAS.values()), None, "as a dict"),
+    ):
+        with pytest.raises(InputError, match=problem):
+            scored(sigmas, names)

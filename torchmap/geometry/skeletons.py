@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from itertools import repeat
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from torchmap.arrays.backend import Array, beside, cast, nonzero, search, take
+from torchmap.arrays.backend import Array, beside, cast, namespace, nonzero, search, take
 from torchmap.errors import InputError
+from torchmap.hierarchy import Class
 from torchmap.options import Options
 from torchmap.structures import Objects, Targets
 
@@ -20,10 +20,26 @@ def skeletons_by_label(options: Options) -> dict[int, tuple[float, ...]]:
     """Empty if one skeleton serves all classes."""
     if not isinstance(given := options.keypoint_sigmas, dict):
         return {}
-    label_of: dict[int | str, int] = {name: label for label, name in options.class_names.items()}
-    if unknown := [key for key in given if isinstance(key, str) and key not in label_of]:
-        raise InputError(f"`keypoint_sigmas` has the key {unknown[0]!r}, which names no class.")
-    return {int(label_of.get(key, key)): sigmas for key, sigmas in given.items()}
+    labels = {name: label for label, name in options.class_names.items()}
+    key_of: dict[int, Class] = {}
+    for key in given:
+        label = _label_of(key, labels)
+        if key_of.setdefault(label, key) != key:
+            raise InputError(
+                f"`keypoint_sigmas` has two skeletons for one class: {key_of[label]!r} and {key!r}."
+            )
+    return {label: given[key] for label, key in key_of.items()}
+
+
+def _label_of(key: Class, labels: Mapping[str, int]) -> int:
+    """A text is a class's name, or else a label as the keys of JSON have it."""
+    try:
+        return int(labels.get(key, key) if isinstance(key, str) else key)
+    except ValueError:
+        names = f"The names are {list(labels)!s:.200}." if labels else "Pass `class_names`."
+        raise InputError(
+            f"`keypoint_sigmas` has the key {key!r}, which names no class. {names}"
+        ) from None
 
 
 def sigmas_of(objects: Objects, options: Options) -> Array:
@@ -34,19 +50,21 @@ def sigmas_of(objects: Objects, options: Options) -> Array:
     if not (skeletons := skeletons_by_label(options)):
         return beside(objects.labels, np.array(options.keypoint_sigmas)[:, None])
     listed = sorted(skeletons)
-    table = np.zeros((options.keypoint_count, len(listed) + 1))
+    table = np.zeros((options.keypoint_count, len(listed) + 1))  # the last column is for the rest
     table[:, -1] = math.inf
     for column, label in enumerate(listed):
         table[: len(skeletons[label]), column] = skeletons[label]
     labels, known = cast(objects.labels, "int64"), beside(objects.labels, np.array(listed))
     column = search(known, labels).clip(None, len(listed) - 1)
-    is_other = take(known, column) != labels
-    if isinstance(objects, Targets) and len(rows := nonzero(is_other)):
+    is_listed = take(known, column) == labels
+    if isinstance(objects, Targets) and len(rows := nonzero(~is_listed)):
+        label = int(labels[rows[0]])
+        name = f" ({options.class_names[label]!r})" if label in options.class_names else ""
         raise InputError(
-            f"`keypoint_sigmas` has no skeleton for the label {int(labels[rows[0]])}, which a "
-            f"target has. It has them for {listed!s:.200}."
+            f"`keypoint_sigmas` has no skeleton for the label {label}{name}, which a target has. "
+            f"It has them for {listed!s:.200}."
         )
-    return take(beside(labels, table), column + is_other * (len(listed) - column), 1)
+    return take(beside(labels, table), namespace(labels).where(is_listed, column, len(listed)), 1)
 
 
 def misfits(objects: Objects, options: Options) -> Iterator[tuple[Array, str]]:
@@ -55,15 +73,18 @@ def misfits(objects: Objects, options: Options) -> Iterator[tuple[Array, str]]:
         return
     sigmas = sigmas_of(objects, options).T  # (N, K), as are the others
     in_skeleton = (sigmas > 0) & (sigmas < math.inf)
-    x, third = objects.keypoints[..., 0], objects.keypoints[..., 2]
-    why = "That is fewer points than `keypoint_sigmas` has for its class."
+    positions, third = objects.keypoints[..., :2], objects.keypoints[..., 2]
+    why = "That is fewer points than `keypoint_sigmas` has for its class; -inf marks the missing."
     yield (in_skeleton & (third == NO_POINT[2])).any(1), why
     if isinstance(objects, Targets):
+        # Without a third column every point is labelled, so only its position tells the padding.
+        looks_real = (third > 0) & (positions > 0).any(2)
         why = "It labels more points than `keypoint_sigmas` has for its class. Pad with zeros."
-        yield (~in_skeleton & (third > 0) & (x > 0)).any(1), why
+        yield (looks_real & ~in_skeleton).any(1), why
 
 
 def lengths_of(labels: np.ndarray, options: Options) -> list[int]:
     """The number of points in the skeleton of each label, or else in the longest."""
     lengths = {label: len(sigmas) for label, sigmas in skeletons_by_label(options).items()}
-    return list(map(lengths.get, labels.tolist(), repeat(options.keypoint_count)))
+    longest = options.keypoint_count
+    return [lengths.get(label, longest) for label in labels.tolist()]
