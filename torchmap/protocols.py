@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from itertools import pairwise
+from numbers import Real
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -100,9 +101,7 @@ class Protocol:
                 f"reusable_by lists {min(required)!r}, but only an ignored target can absorb "
                 "several detections. List the flag in ignored_by too, or in neither."
             )
-        class_cap = (
-            None if self.class_cap is None else sorted_caps("class_cap", [self.class_cap])[0]
-        )
+        class_cap = _class_cap(self.class_cap)
         if class_cap and self.matching == "best-overlap":
             raise InputError(
                 "A cap for each class is known only once all images are matched, so it needs a "
@@ -160,6 +159,12 @@ def sorted_caps(name: str, values: Iterable[int]) -> tuple[int, ...]:
             f"{name} must be positive whole numbers, or empty for no cap; got {list(caps)}."
         )
     return tuple(sorted(map(int, caps)))
+
+
+def _class_cap(cap: int | None) -> int | None:
+    if cap is not None and not (isinstance(cap, Real) and cap >= 1 and cap % 1 == 0):
+        raise InputError(f"class_cap must be a positive whole number, or None; got {cap!r}.")
+    return None if cap is None else int(cap)
 
 
 def _flags(name: str, flags: Iterable[Flag]) -> tuple[Flag, ...]:

@@ -1,5 +1,6 @@
 """LVIS's fixed AP, against the lvis package on results that were cut beforehand."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -72,3 +73,14 @@ def test_ten_thousand_for_a_class_and_none_for_an_image():
         evaluate(found, [found[0] | lists], protocol="lvis-fixed")
     with pytest.raises(InputError, match="goes by score"):
         evaluate(found, truth, protocol="lvis-fixed", matching="best-overlap")
+
+
+def test_any_positive_whole_number_is_a_cap():
+    def scored(cap):
+        return evaluate(*lvis_scene(0), protocol=replace(RULES, class_cap=cap))
+
+    assert_same(scored(sys.maxsize), scored(None))
+    assert_same(scored(np.int64(CAP)), scored(float(CAP)))
+    for cap in (0, 2.5, np.inf, np.nan, "all", [CAP]):
+        with pytest.raises(InputError, match="class_cap must be a positive whole number, or None"):
+            scored(cap)

@@ -19,7 +19,7 @@ def capped(outcomes: Outcomes, order: Array, starts: Array, cap: int) -> Outcome
 
     `order` has the rows class by class from the highest score down; each class begins at `starts`.
     """
-    detections = outcomes.detections
+    detections, cap = outcomes.detections, min(cap, len(order))
     is_kept = ~zeros(order, len(order), "bool")
     for _, beyond in rows_in_blocks(starts[:-1] + cap, (lengths(starts) - cap).clip(0)):
         fill_at(is_kept, take(order, beyond), False)
