@@ -122,6 +122,32 @@ def test_one_image_proves_no_gain():
     assert row["b_wins"] == pytest.approx(0.5)
 
 
+@pytest.mark.parametrize("few", [1, 5, 6])
+@pytest.mark.parametrize("metric", ["map_small", "mar_small", "map_rare"])
+def test_a_figure_rests_only_on_its_own_targets(metric, few, device):
+    """Of 40 targets, a few are small and rare. One model finds all, and the other none."""
+    lists = {"neg_category_ids": [], "not_exhaustive_category_ids": []}
+    boxes = [[[0, 0, 9, 9]]] * few + [[[0, 0, 200, 200]]] * (40 - few)
+    targets = [target(box, [int(n >= few)]) | lists for n, box in enumerate(boxes)]
+    found = [image | {"scores": np.ones(1)} for image in targets]
+    options = {"protocol": "lvis", "class_frequencies": {0: "rare", 1: "frequent"}}
+    a, b = (
+        fed(preds, targets, device=device, **options).evaluate()
+        for preds in ([pred([], [])] * 40, found)
+    )
+    assert analysis.compare(a, b, metrics=["map", metric])["low"].tolist() == [
+        1,
+        1 if few > 5 else -1,
+    ]
+    assert analysis.bootstrap(b, metrics=["map", metric])["low"].tolist() == [1, int(few > 5)]
+    assert analysis.slices(b, {"few": range(few)})["low"] == int(few > 5)
+
+
+def test_groups_must_be_a_dict_or_a_field():
+    with pytest.raises(InputError, match=r"groups must be a dict.*got a list"):
+        analysis.slices(evaluate(*scene(0)), ["day", "night"] * 6)
+
+
 @pytest.mark.parametrize("size", [4, 80, 300])
 @pytest.mark.parametrize(
     "inputs",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from functools import lru_cache
 from statistics import NormalDist
@@ -34,6 +35,13 @@ def spread_of(draws: np.ndarray) -> np.ndarray:
         return np.nanstd(draws, 0, ddof=1)
 
 
+class Support(NamedTuple):
+    """The number of targets that each value rests on, and of the images that hold them."""
+
+    targets: np.ndarray
+    images: np.ndarray
+
+
 class Estimate(NamedTuple):
     """Some values, with the standard error and the degrees of freedom of each."""
 
@@ -42,10 +50,15 @@ class Estimate(NamedTuple):
     freedom: np.ndarray
 
     @classmethod
-    def of(cls, value: np.ndarray, draws: np.ndarray, images: np.ndarray | int) -> Estimate:
-        """From `(samples, values)` draws, and the number of images that each value rests on."""
+    def of(cls, value: np.ndarray, draws: np.ndarray, support: Support, level: float) -> Estimate:
+        """From `(samples, values)` draws. The error is infinite if the support is too small.
+
+        A few targets may all fall one way by chance, and then the draws agree and prove nothing.
+        """
+        is_open = (support.images < 2) | (support.targets < 1 - math.log2(1 - level))
+        error = np.where(is_open, math.inf, spread_of(draws))
         defined = np.count_nonzero(~np.isnan(draws), 0)
-        return cls(value, spread_of(draws), np.minimum(defined, images) - 1)
+        return cls(value, error, np.minimum(defined, support.images) - 1)
 
     def interval(self, level: float) -> np.ndarray:
         """`(2, values)`: the low and the high ends."""

@@ -14,7 +14,7 @@ from torchmap.analysis.images import subset
 from torchmap.analysis.lookalikes import Lookalikes
 from torchmap.analysis.positives import holders_of_classes, ratio, require_evaluation
 from torchmap.analysis.resampling import Pool, class_aps, on_host
-from torchmap.analysis.uncertainty import halves
+from torchmap.analysis.uncertainty import halves, support_of
 from torchmap.arrays.backend import CPU, in_parallel
 from torchmap.errors import InputError
 from torchmap.results.defaults import SAMPLES, SEED
@@ -70,7 +70,8 @@ def _judged(
     value, aps = np.array([part.scalars()["map"]]), class_aps(part, part.averages)
     read = partial(class_aps, part)
     in_halves = np.stack(Pool(part).with_copies(drawn, read))  # (samples, classes)
-    low, high = Estimate.of(value, _mean(in_halves, 1), images).interval(level).clip(0, 1)
+    estimate = Estimate.of(value, _mean(in_halves, 1), support_of(part, ["map"]), level)
+    low, high = estimate.interval(level).clip(0, 1)
 
     labels, holders = part.labels[present], holders_of_classes(part)[present]
     draws = samples // 2 + 1  # each is as large as two halves
@@ -102,6 +103,11 @@ def _members(result: Evaluation, groups: Mapping[Any, Any] | str) -> Mapping[Any
                 "COCO file; otherwise pass a dict from each group's name to its image ids."
             )
         groups = {image_id: fields[groups].get(image_id) for image_id in result.image_ids}
+    if not isinstance(groups, Mapping):
+        raise InputError(
+            "groups must be a dict from each name to its image ids, a dict from each image id to "
+            f"a name, or a field of the images; got a {type(groups).__name__}."
+        )
     if not groups:
         raise InputError("There are no groups.")
     if all(isinstance(ids, Iterable) and not isinstance(ids, str) for ids in groups.values()):

@@ -7,17 +7,16 @@ of an image does not change the AP of a class that occurs nowhere else.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from torchmap.analysis.estimates import Estimate, check_level
+from torchmap.analysis.estimates import Estimate, Support, check_level
 from torchmap.analysis.positives import holders_of_classes, require_evaluation
 from torchmap.analysis.resampling import Pool, class_aps
 from torchmap.arrays.backend import offsets, to_numpy
-from torchmap.arrays.primitives import lengths
+from torchmap.arrays.primitives import bit_of, distinct, lengths
 from torchmap.engine.averages import Averages
 from torchmap.errors import InputError, one_of
 from torchmap.results import summary
@@ -63,9 +62,11 @@ def bootstrap(
     """
     require_evaluation(result)
     check_level(level)
-    keys, images = _keys(result, metrics), len(result.image_ids)
-    values, draws = _scored(result, keys, halves(images, samples, seed))
-    low, high = Estimate.of(values, draws, images).interval(level).clip(0, 1)
+    keys = _keys(result, metrics)
+    values, draws = _scored(result, keys, halves(len(result.image_ids), samples, seed))
+    low, high = (
+        Estimate.of(values, draws, support_of(result, keys), level).interval(level).clip(0, 1)
+    )
     return Table(metric=keys, value=values, low=low, high=high)
 
 
@@ -99,17 +100,15 @@ def compare(
     (first, draws_a), (second, draws_b) = (
         _scored(side, keys, drawn[:, [place[i] for i in side.image_ids]]) for side in sides
     )
-    rows: dict[str, Any] = {"metric": keys}
-    targets, images = sides[0].target_counts.sum(), np.array(len(place))
-    if by_class:
+    rows: dict[str, Any]
+    if keys is None:
         is_present = sides[0].target_counts > 0
         classes = sides[0].per_class().where(is_present)
         rows = {key: classes[key] for key in ("label", "name", "targets")}
-        targets, images = classes["targets"], holders_of_classes(sides[0])[is_present]
-    gain = Estimate.of(second - first, draws_b - draws_a, images)
-    # A few targets may all favour one model by chance, and then the halves agree and prove nothing.
-    is_open = (images < 2) | (targets < 1 - math.log2(1 - level))
-    gain = gain._replace(error=np.where(is_open, math.inf, gain.error))
+        support = Support(classes["targets"], holders_of_classes(sides[0])[is_present])
+    else:
+        rows, support = {"metric": keys}, support_of(a, keys)
+    gain = Estimate.of(second - first, draws_b - draws_a, support, level)
     low, high = gain.interval(level).clip(-1, 1)
     columns = {"difference": gain.value, "low": low, "high": high}
     return Table(rows, a=first, b=second, **columns, b_wins=gain.chance_above_zero())
@@ -121,6 +120,24 @@ def halves(images: int, samples: int, seed: int) -> np.ndarray:
         raise InputError(f"An interval needs 2 samples or more; got {samples}.")
     rng = np.random.default_rng(seed)
     return np.stack([rng.permutation(images) % 2 == 1 for _ in range(samples)])
+
+
+def support_of(result: Evaluation, keys: list[str]) -> Support:
+    """What each figure rests on: `map_small` only on the small targets, and so on."""
+    figures = {figure.key: figure for figure in summary.figures(result.rules, result.view.iou_type)}
+    targets = result.ranking.outcomes.targets.map(to_numpy)
+    required = bit_of(targets.counted, slice(0, len(result.rules.range_names)))  # (ranges, G)
+    frequencies, image = result.options.class_frequencies, targets.image_of_row()
+
+    def images_of(figure: summary.Figure) -> np.ndarray:
+        counts = required[figure.size_range]
+        if figure.frequency is not None:
+            labels = [label for label, kind in frequencies.items() if kind == figure.frequency]
+            counts = counts & np.isin(targets.labels, labels)
+        return image[counts]
+
+    images = [images_of(figures[key]) for key in keys]
+    return Support(np.array(list(map(len, images))), np.array([len(distinct(i)) for i in images]))
 
 
 def _keys(result: Evaluation, metrics: Sequence[str] | None) -> list[str]:
