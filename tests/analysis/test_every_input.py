@@ -3,6 +3,7 @@
 import inspect
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from matplotlib.figure import Figure
@@ -79,7 +80,10 @@ def test_every_analysis_runs_and_agrees_on_the_counts(case, device):
     assert found["froc"].table["tp"][-1] == point.tp
     assert len(plots.froc(result, ax=Figure().subplots()).lines) == 2
     for name in ("matches", "per_image", "label_errors"):
-        assert len(found[name].csv().splitlines()) == 1 + len(found[name]["image_id"])
+        heading, *rows = found[name].csv().splitlines()
+        assert len(rows) == len(pandas.DataFrame(found[name])) == len(found[name]["image_id"])
+        assert found[name].where(np.arange(0)).csv().splitlines() == [heading]
+    assert '"suggested_box_y2"' in heading
 
 
 @pytest.mark.parametrize("function", [*ANALYSES.values(), *PLOTS], ids=lambda f: f.__name__)

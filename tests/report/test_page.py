@@ -52,6 +52,13 @@ def test_classes_can_be_searched_and_selected(show):
     assert page.inner_text("#classes") == "None."
 
 
+def test_a_class_without_targets_gets_no_threshold(show):
+    found = pred(BOX + ELSEWHERE, [0.9, 0.8], [0, 1])
+    page = show(evaluate([found], [target(BOX)], class_names=["cat", "dog", "bird"]))
+    assert page.locator("#goals td:first-child").all_text_contents() == ["cat"]
+    assert "suggestion: (50, 50) to (60, 60)" in page.inner_text("#suspects")
+
+
 def test_the_nms_table_is_that_of_separate_runs(show):
     inputs = scene(0)
     rows = show(evaluate(*inputs)).locator("#nms tbody tr").all_inner_texts()

@@ -9,6 +9,7 @@ from torchmap.geometry import shapes_of
 from torchmap.geometry.boxes import upright_bounds
 from torchmap.geometry.keypoints import Keypoints
 from torchmap.results.evaluation import Evaluation
+from torchmap.results.tables import BoxColumn
 from torchmap.structures import Batch, Objects
 
 
@@ -23,7 +24,6 @@ def bounds_of(objects: Objects, batch: Batch, result: Evaluation) -> np.ndarray:
     return to_numpy(upright_bounds(objects.boxes, result.options.box_format))
 
 
-def box_column(bounds: np.ndarray, digits: int) -> list[tuple[float, ...]]:
-    """A tuple for each row, since a column of a `Table` has one dimension."""
+def box_column(bounds: np.ndarray, digits: int) -> BoxColumn:
     with np.errstate(over="ignore"):
-        return list(zip(*bounds.round(digits).T.tolist()))
+        return BoxColumn(zip(*bounds.round(digits).T.tolist()), bounds.shape[1])

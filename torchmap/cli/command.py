@@ -126,10 +126,12 @@ def _analysed(
         total = f"{points.tp:,} TP, {points.fp:,} FP, {points.fn:,} FN"
         sections.append((f"{title}: {total}", _class_columns(classes, result)))
     if args.slices:
-        title = f"By {printable(args.slices)}. Compare the slices by their gap"
+        subject = "Model b by" if len(results) == 2 else "By"
+        title = f"{subject} {printable(args.slices)}. Compare the slices by their gap"
         add("slices", title, analysis.slices(results[-1], args.slices, **sampling))
     if args.reconcile:
-        title = f"From these rules to those of {args.reconcile}"
+        subject = "Model a from" if len(results) == 2 else "From"
+        title = f"{subject} these rules to those of {args.reconcile}"
         add("reconcile", title, analysis.reconcile(result, args.reconcile))
     return document, sections
 

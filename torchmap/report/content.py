@@ -110,7 +110,9 @@ def _classes(result: Evaluation, confidence: float | None) -> dict[str, Any]:
 def _decisions(result: Evaluation, scores: np.ndarray) -> dict[str, Any]:
     """Calibration needs probabilities, and the sweep needs boxes without NMS."""
     goals = analysis.confidence_for(result, precision=_GOAL)
-    goals = goals.where(np.argsort(-result.per_class()["targets"], kind="stable")[: 2 * _ROWS])
+    targets = goals["tp"] + goals["fn"]
+    largest = np.argsort(-targets, kind="stable")[: 2 * _ROWS]
+    goals = goals.where(largest[targets[largest] > 0])
     goals["confidence"] = [
         str(shortest(v, scores)) if math.isfinite(v) else "out of reach"
         for v in goals["confidence"].tolist()

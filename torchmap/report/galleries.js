@@ -20,7 +20,8 @@ const captionOf = (file, words) => html("figcaption", {}, [html("b", {}, wrappin
 function suspectInWords(row) {
   const boxes = { ...(row.kind !== "missing" && { annotation: row.box }), suggestion: row.suggested_box };
   const places = Object.entries(boxes).filter(([, box]) => !box.includes(null));
-  const lines = places.map(([side, box]) => html("small", {}, [`${side}: ${box.join(", ")}`]));
+  const corners = (box) => [box.slice(0, box.length / 2), box.slice(box.length / 2)].map((corner) => `(${corner.join(", ")})`);
+  const lines = places.map(([side, box]) => html("small", {}, [`${side}: ${corners(box).join(" to ")}`]));
   return html("figure", {}, [captionOf(row.image_id, [describeSuspect(row), ...lines])]);
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from os import PathLike
 from typing import Any
@@ -17,6 +17,14 @@ from torchmap.results.writing import write_whole
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _PRINTED_ROWS = 200
 _COORDINATES = {4: ("x1", "y1", "x2", "y2"), 6: ("x1", "y1", "z1", "x2", "y2", "z2")}
+
+
+class BoxColumn(list[tuple[float, ...]]):
+    """A tuple for each row, since a column has one dimension. It has its width without rows too."""
+
+    def __init__(self, boxes: Iterable[tuple[float, ...]], width: int) -> None:
+        super().__init__(boxes)
+        self.width = width
 
 
 class Table(dict[str, Any]):
@@ -33,15 +41,7 @@ class Table(dict[str, Any]):
     def where(self, rows: np.ndarray) -> Table:
         """The rows that a boolean mask or an array of indices selects."""
         picked = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return Table(
-            (
-                key,
-                column[picked]
-                if isinstance(column, np.ndarray)
-                else [column[i] for i in picked.tolist()],
-            )
-            for key, column in self.items()
-        )
+        return Table({key: _rows_of(column, picked) for key, column in self.items()})
 
     def csv(self) -> str:
         """As CSV, in which a box has a column for each coordinate and NaN is empty.
@@ -50,8 +50,9 @@ class Table(dict[str, Any]):
         """
         flat, text = Table(), io.StringIO()
         for key, column in self.items():
-            if len(column) and isinstance(column[0], tuple) and len(column[0]) in _COORDINATES:
-                flat.update(zip((f"{key}_{c}" for c in _COORDINATES[len(column[0])]), zip(*column)))
+            if isinstance(column, BoxColumn):
+                for place, name in enumerate(_COORDINATES[column.width]):
+                    flat[f"{key}_{name}"] = [box[place] for box in column]
             else:
                 flat[key] = column
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -72,6 +73,13 @@ class Table(dict[str, Any]):
 
     def __str__(self) -> str:
         return self.text(_PRINTED_ROWS)
+
+
+def _rows_of(column: Any, rows: np.ndarray) -> Any:
+    if isinstance(column, np.ndarray):
+        return column[rows]
+    values = [column[row] for row in rows.tolist()]
+    return BoxColumn(values, column.width) if isinstance(column, BoxColumn) else values
 
 
 def _csv_cell(value: Any) -> Any:
