@@ -47,6 +47,7 @@ def assert_rows(side):
     "header, template, size",
     [
         ("", "{i}.jpg,{x1},{y1},{x2},{y2},{c}", None),
+        ("sep=;", "{i}.jpg;{x1};{y1};{x2};{y2};{c}", None),
         ("0,1,2,3,4,5", "{i}.jpg,{c},{x1},{y1},{x2},{y2}", None),
         ("image_id,width,height,bbox,label", '{i},640,480,"[{x1}, {y1}, {w}, {h}]",{c}', 640),
         ("file,class,width,height,x0,y0,x1,y1", "{i},{c},640,480,{x1},{y1},{x2},{y2}", 640),

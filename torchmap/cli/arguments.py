@@ -84,7 +84,7 @@ def parser() -> argparse.ArgumentParser:
         "--gt-columns",
         metavar="NAMES",
         help="what each column of a table or text file holds, among image, class, score, "
-        "x1 y1 x2 y2, x y w h, cx cy, iscrowd and difficult; _ skips one and ... the rest",
+        "x1 y1 x2 y2, x y w h, cx cy, iscrowd, difficult and valid; _ skips one and ... the rest",
     )
     add("--det-columns", metavar="NAMES", help="the same, such as class,x1,y1,x2,y2,score")
     for side, scored in (("gt", False), ("det", True)):

@@ -33,8 +33,8 @@ class ReadingArguments(TypedDict, total=False):
 
     Attributes:
         columns: What each column of a table or a text file holds, as in "class,x1,y1,x2,y2,score".
-            The names are image, class, score, x1 y1 x2 y2, x y w h, cx cy, iscrowd and difficult.
-            `_` skips one, and `...` the rest.
+            The names are image, class, score, x1 y1 x2 y2, x y w h, cx cy, iscrowd, difficult and
+            valid. `_` skips one, and `...` the rest.
         box_format: The layout of text files, if they turn out to be in pixels.
         scale: Whether coordinates are pixels or fractions of the image.
         names: Class names by index: a `.names` or `data.yaml` file, a list or a dict. They serve

@@ -124,6 +124,8 @@ def below_headers(lines: Sheet) -> Sheet:
 
 
 def _is_header(text: str) -> bool:
+    if text.startswith("sep="):  # which tells a spreadsheet the separator
+        return True
     values = values_in(text)
     is_counting = "," in text and values == list(map(str, range(len(values))))  # as pandas heads
     has_data = any(NUMBER.fullmatch(value) or is_picture(value) for value in values)
