@@ -1,14 +1,13 @@
 """Exact, fast detection mAP for PyTorch and Lightning.
 
 Names load on first use: torch, torchmetrics and Lightning each take seconds to import, and files
-are scored without them.
+are scored without them. The command sets NumPy up before that is imported.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from torchmap.errors import InputError, LimitError, TorchmapWarning
-from torchmap.protocols import Protocol
 
 __version__ = "0.3.0"
 __all__ = [  # not `io`, which would shadow the standard library's
@@ -30,7 +29,7 @@ __all__ = [  # not `io`, which would shadow the standard library's
     "load",
     "plots",
 ]
-_PACKAGES = ("adapters", "analysis", "io", "plots")
+_PACKAGES = ("adapters", "analysis", "io", "plots", "protocols")
 _MODULE_OF = {
     "COCOeval": "integrations.coco",
     "CocoEvaluator": "integrations.references",
@@ -38,6 +37,7 @@ _MODULE_OF = {
     "Evaluation": "results.evaluation",
     "MeanAveragePrecision": "metric",
     "MeanAveragePrecisionCallback": "integrations.lightning.callback",
+    "Protocol": "protocols",
     "batched_nms": "ops",
     "box_iou": "ops",
     "evaluate": "functional",
@@ -47,6 +47,7 @@ _MODULE_OF = {
 if TYPE_CHECKING:
     from torchmap import adapters, analysis, plots
     from torchmap import io as io
+    from torchmap import protocols as protocols
     from torchmap.functional import evaluate
     from torchmap.integrations.coco import COCOeval
     from torchmap.integrations.huggingface import TrainerMetrics
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from torchmap.integrations.references import CocoEvaluator
     from torchmap.metric import MeanAveragePrecision
     from torchmap.ops import batched_nms, box_iou
+    from torchmap.protocols import Protocol
     from torchmap.results.evaluation import Evaluation
     from torchmap.stored.run import load
 else:  # hidden from type checkers, which would otherwise accept any name

@@ -5,9 +5,7 @@ import sys
 
 def run() -> None:
     gc.disable()  # the process is short, and collecting would take a tenth of it
-    os.environ.setdefault(
-        "OPENBLAS_NUM_THREADS", "1"
-    )  # NumPy would start threads that we never use
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start threads in vain
     from torchmap.cli.arguments import main
 
     status = main()

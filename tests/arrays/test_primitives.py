@@ -70,3 +70,11 @@ def test_sets(seed, array):
     values, keys = np.sort(rng.integers(0, 12, 30)), rng.integers(-2, 14, seed)
     assert primitives.distinct(array(values[::-1])).tolist() == sorted(set(values))
     assert primitives.is_among(array(values), array(keys)).tolist() == [v in keys for v in values]
+
+
+@pytest.mark.parametrize("step", [1e-3, 1e-12, 1e-300, 1e300])
+def test_doubles_sort_exactly_whether_or_not_float32_tells_them_apart(step, seed):
+    rng = np.random.default_rng(seed)
+    group, steps = rng.integers(0, 5, 300), rng.integers(-9, 9, 300) * step
+    for values in (steps + 0.0, steps + 0.5):
+        assert np.array_equal(backend.argsort(group, values), np.lexsort([values, group]))

@@ -9,6 +9,7 @@ import numpy as np
 
 from torchmap.align.classes import are_joined_by_id, describe_twins, title_of
 from torchmap.align.rows import FileRows
+from torchmap.arrays.backend import take
 from torchmap.errors import InputError
 from torchmap.io.annotations import some
 from torchmap.options import Options, parse_options
@@ -193,5 +194,6 @@ def _share_outside(side: FileRows) -> float:
         return 0
     sizes = np.array([image.size or (np.inf, np.inf) for image in side.images]).reshape(-1, 2)
     corner, far_corner = np.hsplit(side.upright(), 2)
-    outside = ((far_corner > _OUTSIDE * sizes[side.image]) | (far_corner < corner)).any(1)
+    on_axis = (far_corner > take(_OUTSIDE * sizes, side.image)) | (far_corner < corner)
+    outside = on_axis[:, 0] | on_axis[:, 1]
     return float(outside.mean()) if outside.sum() > 1 else 0

@@ -12,6 +12,18 @@ import numpy as np
 
 
 def packed_argsort(keys: Sequence[np.ndarray]) -> np.ndarray:
+    *first, last = keys
+    if last.dtype == np.float64:  # as float32 it saves a pass, and nearly always sorts the same
+        with np.errstate(all="ignore"):
+            rounded = last.astype(np.float32)
+        order = _argsort([*first, rounded + 0])  # without the -0.0 of an underflow
+        exact, rounded = last.take(order), rounded.take(order)
+        if not ((rounded[1:] == rounded[:-1]) & (exact[1:] < exact[:-1])).any():
+            return order
+    return _argsort(keys)
+
+
+def _argsort(keys: Sequence[np.ndarray]) -> np.ndarray:
     order = rows = np.arange(len(keys[0]))
     row_bits = (len(rows) - 1).bit_length()
     for digit in _digits(keys, row_bits) if len(rows) > 1 else ():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, chain, islice, pairwise
 from typing import Any
 
@@ -106,10 +107,8 @@ class State:
         if len(ids) != len(fields.counts):
             raise InputError(f"preds has {len(fields.counts)} images and target has {len(ids)}.")
         (objects, lists, masks), names = self.truth.targets_of(ids, self.options)
-        objects, *listed = (
-            table.map(lambda column: moved(column, fields.device))
-            for table in (objects, *lists.values())
-        )
+        upload = partial(moved, device=fields.device)
+        objects, *listed = (table.map(upload) for table in (objects, *lists.values()))
         targets = Side(objects, dict(zip(lists, listed)), masks)
         return batch_of(detections_in(fields, self.options), targets, self.options), names
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchmap.arrays.backend import offsets, rank_within, take
+from torchmap.arrays.backend import columns_of, offsets, rank_within, take
 from torchmap.arrays.primitives import expand, lengths, rows_in_blocks
 
 Counts = str | Sequence[int]
@@ -114,16 +114,16 @@ def decode(encodings: Sequence[Counts], pixels: np.ndarray) -> Runs:
         kinds = np.flatnonzero(is_text), np.flatnonzero(~is_text)
         texts, lists = ([encodings[mask] for mask in masks.tolist()] for masks in kinds)
         (of_texts, text_starts), (of_lists, list_starts) = _from_text(texts), _from_lists(lists)
-        starts = np.concatenate([text_starts[:-1], list_starts + len(of_texts)])
+        starts = np.concatenate([text_starts[:-1], list_starts + text_starts[-1]])
         place = np.concatenate(kinds).argsort()
-        pairs = np.concatenate([of_texts, of_lists])[
-            expand(starts[place], lengths(starts)[place])[1]
-        ]
-        starts = offsets(lengths(starts)[place])
-    runs = Runs(starts, offsets(pairs.ravel()), offsets(pairs[:, 1]))
-    if pairs.min(initial=0) < 0 or (lengths(runs.edges[2 * starts]) != pixels).any():
+        _, wanted = expand(starts[place], lengths(starts)[place])
+        pairs, starts = np.hstack([of_texts, of_lists])[:, wanted], offsets(lengths(starts)[place])
+    gaps, foreground = pairs
+    stops, edges = (gaps + foreground).cumsum(), np.zeros(1 + pairs.size, np.int64)
+    edges[1::2], edges[2::2] = stops - foreground, stops
+    if pairs.min(initial=0) < 0 or (lengths(edges[2 * starts]) != pixels).any():
         raise BadEncoding
-    return runs
+    return Runs(starts, edges, offsets(foreground))
 
 
 def _starts(encodings: Sequence[Counts]) -> np.ndarray:
@@ -134,7 +134,7 @@ def _starts(encodings: Sequence[Counts]) -> np.ndarray:
 
 
 def _from_lists(encodings: Sequence[Counts]) -> tuple[np.ndarray, np.ndarray]:
-    """`(pairs, 2)` lengths of gaps and runs, and each mask's first pair."""
+    """`(2, pairs)` lengths of gaps and runs, and each mask's first pair."""
     try:
         numbers = np.fromiter(chain.from_iterable(encodings), np.int64)
     except (TypeError, ValueError, OverflowError):
@@ -143,39 +143,42 @@ def _from_lists(encodings: Sequence[Counts]) -> tuple[np.ndarray, np.ndarray]:
         raise BadEncoding
     starts = _starts(encodings)
     odd = lengths(starts) & 1  # a final gap gets an empty run
-    return np.insert(numbers, starts[1:][odd > 0], 0).reshape(-1, 2), (starts + offsets(odd)) // 2
+    pairs = np.insert(numbers, starts[1:][odd > 0], 0).reshape(-1, 2).T
+    return pairs, (starts + offsets(odd)) // 2
 
 
 def _from_text(encodings: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
     """The same from compressed counts."""
-    starts = _starts(encodings)
-    text = "".join(encodings).encode("ascii", "backslashreplace")
-    codes = np.frombuffer(text, np.uint8) - ord("0")
-    if len(codes) != starts[-1] or codes.max() > 63 or codes[starts[1:] - 1].max() > 31:
+    starts = _starts(encodings) + np.arange(len(encodings) + 1)
+    text = "0".join([*encodings, ""]).encode("ascii", "backslashreplace")  # a spare 0 after each
+    codes, spare = np.frombuffer(text, np.uint8) - ord("0"), starts[1:] - 1
+    if len(codes) != starts[-1] or codes.max() > 63 or codes[spare - 1].max() > 31:
         raise BadEncoding
 
-    # Pad each mask to an even count of numbers. Most numbers are a single character.
-    odd = (lengths(starts) - lengths(np.flatnonzero(codes > 31).searchsorted(starts))) & 1
-    codes, starts = np.insert(codes, starts[1:][odd > 0], 0), starts + offsets(odd)
-    inner = np.flatnonzero(codes > 31)  # the characters that another follows
-    starts = (starts - inner.searchsorted(starts)) // 2
+    # Most numbers are a single character. The spare 0 stays only as the run after a final gap.
+    is_last = codes <= 31
+    inner = np.flatnonzero(~is_last)  # the characters that another follows
+    inner_counts = lengths(inner.searchsorted(starts))
+    counts = lengths(starts) - inner_counts
+    is_last[spare] = ends_in_gap = counts % 2 == 0
+    number = inner - np.arange(len(inner)) - offsets(~ends_in_gap)[:-1].repeat(inner_counts)
+    starts = offsets(counts // 2)
 
     # A number's last character holds its sign. The others are added from the last to the first.
-    numbers = ((np.delete(codes, inner).view(np.int8) ^ 16) - 16).astype(np.int64)
-    number = inner - np.arange(len(inner))
+    pairs = columns_of(((codes[is_last].view(np.int8) ^ 16) - 16).reshape(-1, 2), "int64")
+    numbers, slot = pairs.ravel(), (number & 1) * starts[-1] + (number >> 1)
     from_end = rank_within(-number[::-1])[::-1] + 1
     if from_end.max(initial=0) >= _MAX_CHARACTERS:
         raise BadEncoding
     for place in range(1, from_end.max(initial=0) + 1):
         these = np.flatnonzero(from_end == place)
-        numbers[number[these]] = numbers[number[these]] * 32 + (codes[inner[these]] & 31)
+        numbers[slot[these]] = numbers[slot[these]] * 32 + (codes[inner[these]] & 31)
 
     # Undo the differences: a running sum of gaps and one of runs, afresh in each mask.
-    pairs, first = numbers.reshape(-1, 2), starts[:-1]
-    leading_gaps, pairs[first, 0] = pairs[first, 0], 0  # these are not part of the sum
-    for column in pairs.T:
-        column[first[1:]] -= np.add.reduceat(column, first)[:-1]
-        np.add.accumulate(column, out=column)
-    pairs[first, 0] = leading_gaps
-    pairs[starts[1:][odd > 0] - 1, 1] = 0
+    first = starts[:-1]
+    leading_gaps, pairs[0, first] = pairs[0, first], 0  # these are not part of the sum
+    pairs[:, first[1:]] -= np.add.reduceat(pairs, first, 1)[:, :-1]
+    np.add.accumulate(pairs, 1, out=pairs)
+    pairs[0, first] = leading_gaps
+    pairs[1, starts[1:][ends_in_gap] - 1] = 0
     return pairs, starts

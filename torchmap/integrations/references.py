@@ -57,7 +57,6 @@ class CocoEvaluator:
 
     def update(self, predictions: Mapping[Any, Mapping[str, Any]]) -> None:
         """Add a dict from image id to that image's `scores`, `labels` and shapes."""
-        refuse_replaced_steps(self, "prepare", *(f"prepare_for_coco_{step}" for step in _STEPS))
         ids = list(image_ids(list(predictions), "predictions"))
         for kind in self.iou_types:
             keys = "labels", "scores", KINDS[kind].field
@@ -85,6 +84,7 @@ class CocoEvaluator:
 
     def _state(self, kind: str) -> State:
         if kind not in self._states:
+            refuse_replaced_steps(self, "prepare", *(f"prepare_for_coco_{step}" for step in _STEPS))
             params, truth = self.coco_eval[kind].params, self.coco_eval[kind]._truth()
             options = parse_options(iou_type=params.iouType, keypoint_sigmas=params.kpt_oks_sigmas)
             self._states[kind] = State(truth.settle(options), truth, self._warn_once)

@@ -25,7 +25,7 @@ from torchmap.io.annotations import (
     id_key,
 )
 from torchmap.io.files import clean, read_bytes, stem_of
-from torchmap.io.formats.coco_json import CategoryEntry, ImageEntry, decode, decode_whole
+from torchmap.io.formats.coco_json import CategoryEntry, ImageEntry, decode, decode_whole, floats
 from torchmap.io.formats.coco_shapes import JsonShapes
 from torchmap.protocols import FLAGS
 
@@ -72,7 +72,7 @@ def from_content(path: str, data: Any, scored: bool, is_loaded: bool = False) ->
         columns["area"] = rows.area
     elif dataset is not None and not scored:
         columns = {"area": rows.area} | {
-            flag: np.array(list(map(attrgetter(flag), dataset.annotations)), np.float64)
+            flag: floats(list(map(attrgetter(flag), dataset.annotations)))
             for flag in FLAGS  # NaN where it is not given
         }
     result = Annotations(

@@ -9,6 +9,8 @@ import struct
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import starmap
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,6 +20,7 @@ from msgspec import Raw, Struct
 from torchmap.errors import InputError
 
 _PIECE = 1 << 17  # bytes of a list of results that are decoded at once, to stay in the cache
+_ROWS = 1 << 10  # the same, for loaded results
 _BETWEEN_RESULTS = re.compile(rb"\}\s*(,)\s*\{")
 # Writing the boxes as MessagePack is the quickest way to get their numbers into one buffer.
 _PACKED_BOX = np.dtype([("tag", "B"), ("sides", [("tag", "B"), ("value", ">f8")], 4)])
@@ -87,9 +90,6 @@ class Columns(NamedTuple):
     area: np.ndarray
 
 
-_PLAIN = np.dtype(list(zip(Columns._fields, ("q", "q", "4d", "d", "d"))))
-
-
 class Decoded(NamedTuple):
     rows: Columns
     dataset: Dataset | None = None  # its annotations are there only if they are not scored
@@ -103,10 +103,10 @@ def decode(path: str, data: Any, scored: bool) -> Decoded:
         if isinstance(data, bytes) and data[:100].lstrip().startswith(b"["):
             return _in_pieces(data)
         if isinstance(data, list):
-            return Decoded(_plain_columns(data))
+            return Decoded(_plain_columns(data, with_area=False))
         if isinstance(data, dict) and scored:
             lists = decode_whole(path, data | {"annotations": []}, Dataset)
-            return Decoded(_plain_columns(data["annotations"]), lists)
+            return Decoded(_plain_columns(data["annotations"], with_area=True), lists)
     content = decode_whole(path, data, list[Result] | Dataset)
     if isinstance(content, Dataset):
         return Decoded(_columns(content.annotations), content)
@@ -122,19 +122,20 @@ def _in_pieces(data: bytes) -> Decoded:
     return Decoded(Columns(*map(np.concatenate, zip(*parts))), masks=masks or None)
 
 
-def _plain_columns(rows: Sequence[Mapping[str, Any]]) -> Columns:
-    """Of loaded results that all have integer ids, a score and a box."""
-    pack, nan, size = struct.Struct("2q6d").pack, math.nan, _PIECE // _PLAIN.itemsize
-    parts = []
-    for start in range(0, len(rows) + 1, size):
-        packed = [
-            pack(r["image_id"], r["category_id"], *r["bbox"], r["score"], r.get("area", nan))
-            for r in rows[start : start + size]
-        ]
-        parts.append(np.frombuffer(b"".join(packed), _PLAIN))
-    columns = Columns(*(np.concatenate([part[name] for part in parts]) for name in Columns._fields))
-    columns.boxes[np.isnan(columns.boxes)] = math.inf
-    return columns
+def _plain_columns(rows: Sequence[Mapping[str, Any]], with_area: bool) -> Columns:
+    """Of loaded results that all have integer ids, a score and a box. `struct` refuses others."""
+    kinds = {"image_id": "q", "category_id": "q", "score": "d"}
+    image_id, category_id, scores = (np.empty(len(rows), kind) for kind in kinds.values())
+    boxes, pack_box = np.empty((len(rows), 4)), struct.Struct("4d").pack
+    for start in range(0, len(rows), _ROWS):
+        some = rows[start : start + _ROWS]
+        for (key, kind), column in zip(kinds.items(), (image_id, category_id, scores)):
+            struct.pack_into(f"{len(some)}{kind}", column[start:], 0, *map(itemgetter(key), some))
+        packed = b"".join(starmap(pack_box, map(itemgetter("bbox"), some)))
+        boxes[start : start + _ROWS] = np.frombuffer(packed).reshape(-1, 4)
+    boxes[np.isnan(boxes)] = math.inf
+    area = floats([row.get("area") for row in rows] if with_area else [])
+    return Columns(image_id.view(np.int64), category_id.view(np.int64), boxes, scores, area)
 
 
 def _pieces(data: bytes) -> Iterator[bytes]:
@@ -193,10 +194,14 @@ def _columns(rows: Sequence[Any]) -> Columns:
     boxes[np.isnan(boxes)] = math.inf
     boxes[boxes == _UNSET] = math.nan
     image_id, category_id = [row.image_id for row in rows], [row.category_id for row in rows]
-    scores = np.array([row.score for row in rows], np.float64)  # None becomes NaN
-    has_areas = count and isinstance(rows[0], Annotation)
-    area = np.array([row.area for row in rows], np.float64) if has_areas else scores[:0]
+    scores, has_areas = floats([row.score for row in rows]), count and type(rows[0]) is Annotation
+    area = floats([row.area for row in rows] if has_areas else [])
     return Columns(_ids(image_id), _ids(category_id), boxes, scores, area)
+
+
+def floats(values: list[Any]) -> np.ndarray:
+    """`None` becomes NaN."""
+    return np.fromiter(values, np.float64, len(values))
 
 
 def _ids(values: list[Any]) -> np.ndarray:
