@@ -130,7 +130,7 @@ def test_suspect_annotations_are_crops(show, tmp_path):
     left, top, width, _ = map(float, drawing.get_attribute("viewBox").split())
     white = embedded(drawing).convert("L").point(lambda value: value > 127).getbbox()
     assert width < 200 and np.add(white, [left, top] * 2).tolist() == CONFUSED
-    assert "300, 200, 360, 260" in show(result).inner_text("#suspects")
+    assert "(300, 200) to (360, 260)" in show(result).inner_text("#suspects")
 
 
 def test_a_crop_follows_the_orientation_of_a_large_photograph(show, tmp_path):
@@ -238,6 +238,6 @@ def test_3d_boxes_have_a_report_without_pictures(show, tmp_path):
     boxes = np.array([[0, 0, 0, 9, 9, 9], [20, 20, 20, 30, 30, 31]])
     preds = [{"boxes": boxes, "scores": [0.9, 0.8], "labels": [0, 0]}]
     result = evaluate(preds, [{"boxes": boxes[:1], "labels": [0]}], box_format="xyzxyz")
-    assert "20, 20, 20, 30, 30, 31" in show(result).inner_text("#suspects")
+    assert "(20, 20, 20) to (30, 30, 31)" in show(result).inner_text("#suspects")
     with pytest.raises(InputError, match=r"3D boxes.*images="):
         result.report(tmp_path / "other.html", tmp_path)
