@@ -12,6 +12,7 @@ import pytest
 import torch
 import torchmetrics
 import torchmetrics.detection
+from support.references import as_coco
 from support.scenes import (
     Counting,
     assert_same,
@@ -367,3 +368,17 @@ def test_batches_that_stop_being_alike(size, device):
         with pytest.raises(InputError, match="scores"):
             metric.update(given, targets[start : start + size])
     assert_same(metric.evaluate(), expected)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_alike_batches_beside_an_annotation_file(size, device):
+    preds, targets = scene(4, images=30)
+    dataset, expected = as_coco(preds, targets)[0], evaluate(preds, targets)
+    preds = with_ids(to_device(preds, device), range(30))[::-1]
+    preds[9] |= {"labels": preds[9]["labels"].int()}
+    metric = MeanAveragePrecision(ground_truth=dataset)
+    for start in range(0, 30, size):
+        metric.update(batch := preds[start : start + size])
+        with pytest.raises(InputError, match="no image with the id or name 77"):
+            metric.update([*batch[1:], batch[0] | {"image_id": 77}])
+    assert metric.evaluate().scalars() == pytest.approx(expected.scalars(), nan_ok=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from torchmap.align.classes import CategoryIds, label_targets, number_of, title_of
 from torchmap.align.images import ImageIndex, with_sizes
 from torchmap.align.rows import FileRows, in_pixels
+from torchmap.arrays.backend import moved
 from torchmap.errors import InputError, warn
 from torchmap.geometry import scored_fields
 from torchmap.hierarchy import names_in
@@ -84,8 +85,8 @@ class GroundTruth:
     def sized_images(self) -> list[Image]:
         return with_sizes(self.annotations.images, [self.annotations])
 
-    def targets_of(self, ids: Sequence[ImageId], options: Options) -> tuple[Side, list[ImageId]]:
-        """The targets of some images as flat columns, and the ids that the file has for those."""
+    def find(self, ids: Sequence[ImageId]) -> tuple[np.ndarray, list[ImageId]]:
+        """The places of some images, and the ids that the file has for those."""
         places = self.index.by_key(ids)
         if (places < 0).any():
             unknown = ids[int(places.argmin())]
@@ -94,16 +95,20 @@ class GroundTruth:
                 if unknown is None
                 else f"{self.annotations.source} has no image with the id or name {unknown!r}."
             )
+        return places, [name_of(self.annotations.images[place]) for place in places.tolist()]
+
+    def targets_at(self, places: np.ndarray, options: Options, device: object) -> Side:
+        """The targets of some images, as flat tensors."""
         if self._columns is None or self._columns[0] is not options:
             whole = self._whole(options)
             self._columns = options, whole, [t.starts() for t in (whole[0], *whole[1].values())]
-        _, (objects, lists, masks), (starts, *list_starts) = self._columns
-        side = Side(
-            objects.of_images(places, starts),
-            {k: v.of_images(places, first) for (k, v), first in zip(lists.items(), list_starts)},
-            None if masks is None else [masks[place] for place in places],
+        _, (objects, lists, masks), starts = self._columns
+        objects, *listed = (
+            table.of_images(places, first).map(partial(moved, device=device))
+            for table, first in zip((objects, *lists.values()), starts)
         )
-        return side, [name_of(self.annotations.images[place]) for place in places]
+        masks = None if masks is None else [masks[place] for place in places]
+        return Side(objects, dict(zip(lists, listed)), masks)
 
     def _whole(self, options: Options) -> Side:
         """Rotated boxes stay so, until the detections show that they are upright."""

@@ -11,14 +11,17 @@ from math import prod
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from torchmap.align.truth import GroundTruth
 from torchmap.arrays.backend import concat, device_of, to_tensor, uses_numpy
-from torchmap.inputs.batch import Ids, batch_of, detections_in, image_ids, targets_in
+from torchmap.inputs.batch import Ids, batch_of, detections_in, ids_in, image_ids, targets_in
 from torchmap.inputs.fields import HALF_TYPES, FlatFields
+from torchmap.inputs.sides import Side
 from torchmap.options import Options
-from torchmap.structures import Batch, Objects
+from torchmap.structures import Batch, Objects, Targets
 
 _DICTS, _TENSORS, _LISTS = {dict}, {Tensor}, (list, tuple)
 _numel = Tensor.numel
@@ -41,6 +44,7 @@ class _Copies:
         self.name, self.keys = name, set(example)
         self.columns = [_Column(k, example[k], v.shape[1:]) for k, v in read.columns().items()]
         self.values_of = itemgetter(*(column.key for column in self.columns))
+        self.in_numpy = all(column.in_numpy for column in self.columns)
         self.counts: list[int] = []
         self.copies: list[list[Any]] = []  # by batch, then by column
 
@@ -86,6 +90,10 @@ class _Copies:
             copies.append(copy)
         return [count or 0], copies
 
+    def keep(self, counts: list[int], copies: list[Any]) -> None:
+        self.counts += counts
+        self.copies.append(copies)
+
     def drain(self, first: Objects | None, device: torch.device) -> FlatFields:
         """The columns of all copies, after those of `first`."""
         if first is not None:
@@ -98,50 +106,81 @@ class _Copies:
         return fields
 
 
-class AlikeBatches:
-    """Takes the batches that are like `(preds, target)`, which were read as `batch`."""
+class _GivenTargets:
+    """Targets that come with each batch."""
 
-    def __init__(self, preds: Any, target: Any, batch: Batch) -> None:
-        self._detections = _Copies("preds", preds[0], batch.detections)
-        self._targets = _Copies("target", target[0], batch.targets)
-        self._first, self._device, self.rows = batch, torch.device(batch.device), 0
+    def __init__(self, preds: Any, target: Any, read: Objects) -> None:
+        self.copies = _Copies("target", target[0], read)
+        self.in_numpy, self.preds_have_ids = self.copies.in_numpy, "image_id" in preds[0]
+
+    def take(self, preds: Any, target: Any) -> Ids | None:
+        if type(target) not in _LISTS or len(preds) != len(target):
+            return None
+        if (copied := self.copies.copy(target)) is None:
+            return None
+        ids: Ids = [None] * len(preds)
+        if "image_id" in self.copies.keys or self.preds_have_ids:
+            side, images = (
+                ("target", target) if "image_id" in self.copies.keys else ("preds", preds)
+            )
+            ids = image_ids([image.get("image_id") for image in images], side)
+        self.copies.keep(*copied)
+        return ids
+
+    def drain(self, first: Objects | None, device: torch.device, options: Options) -> Side:
+        return targets_in(self.copies.drain(first, device), options)
+
+
+class _FileTargets:
+    """Targets of an annotation file, which are fetched for all the batches at once."""
+
+    in_numpy = False
+
+    def __init__(self, truth: GroundTruth) -> None:
+        self.truth = truth
+        self.places: list[np.ndarray] = []
+
+    def take(self, preds: Any, target: Any) -> Ids | None:
+        if len(ids := ids_in(preds, target)) != len(preds):
+            return None
+        places, names = self.truth.find(ids)
+        self.places.append(places)
+        return names
+
+    def drain(self, first: Objects | None, device: torch.device, options: Options) -> Side:
+        places, self.places = np.concatenate(self.places), []
+        return self.truth.targets_at(places, options, device)
+
+
+class AlikeBatches:
+    """Takes the batches that are like a first one."""
+
+    def __init__(self, preds: Any, targets: _GivenTargets | _FileTargets, first: Batch) -> None:
+        self._detections, self._targets = _Copies("preds", preds[0], first.detections), targets
+        self._first, self._device, self.rows = first, torch.device(first.device), 0
 
     @classmethod
-    def after(cls, preds: Any, target: Any, batch: Batch) -> AlikeBatches | None:
+    def after(
+        cls, preds: Any, target: Any, batch: Batch, truth: GroundTruth | None
+    ) -> AlikeBatches | None:
         """`None` unless each column of `batch` was given as it is, in a plain tensor."""
-        if len(batch.tables()) > 2 or type(preds) not in _LISTS or type(target) not in _LISTS:
+        if batch.mask_overlaps is not None or not _is_as_given(batch.detections, preds):
             return None
-        for images, read in ((preds, batch.detections), (target, batch.targets)):
-            for key, column in read.columns().items():
-                given = images[0].get(key) if images else None
-                if type(given) is not Tensor or given.shape[1:] != column.shape[1:]:
-                    return None
-                # Joining other types could round them unnoticed.
-                if key == "labels" and given.dtype is not torch.int64:
-                    return None
-                if given.dtype in HALF_TYPES and read is batch.targets:
-                    return None
-        return cls(preds, target, batch)
+        if truth is not None:
+            return cls(preds, _FileTargets(truth), batch)
+        if len(batch.tables()) > 2 or not _is_as_given(batch.targets, target):
+            return None
+        return cls(preds, _GivenTargets(preds, target, batch.targets), batch)
 
     def take(self, preds: Any, target: Any) -> Ids | None:
         """Keep a copy of the batch and return its ids, or do nothing and return `None`."""
-        if type(preds) not in _LISTS or type(target) not in _LISTS or len(preds) != len(target):
-            return None
-        detections, targets = self._detections, self._targets
         try:
-            found, true = detections.copy(preds), targets.copy(target)
+            found = self._detections.copy(preds) if type(preds) in _LISTS else None
+            if found is None or (ids := self._targets.take(preds, target)) is None:
+                return None
         except (KeyError, RuntimeError, TypeError):  # the full checks will name the cause
             return None
-        if found is None or true is None:
-            return None
-        ids: Ids = [None] * len(preds)
-        if "image_id" in targets.keys or "image_id" in detections.keys:
-            side, images = (targets, target) if "image_id" in targets.keys else (detections, preds)
-            ids = image_ids([image.get("image_id") for image in images], side.name)
-        detections.counts += found[0]
-        detections.copies.append(found[1])
-        targets.counts += true[0]
-        targets.copies.append(true[1])
+        self._detections.keep(*found)
         self.rows += sum(found[0])
         return ids
 
@@ -151,12 +190,23 @@ class AlikeBatches:
         if not detections.copies:
             return
         first: tuple[Objects | None, Objects | None] = None, None
-        in_numpy = all(column.in_numpy for column in detections.columns + targets.columns)
-        if in_numpy and waiting and waiting[-1] is self._first:  # spares a second copy of it all
-            first = self._first.detections, waiting.pop().targets
-        found, true = (
-            detections.drain(first[0], self._device),
-            targets.drain(first[1], self._device),
-        )
-        waiting.append(batch_of(detections_in(found, options), targets_in(true, options), options))
+        if detections.in_numpy and targets.in_numpy and waiting and waiting[-1] is self._first:
+            first = self._first.detections, waiting.pop().targets  # spares a second copy of it all
+        found = detections_in(detections.drain(first[0], self._device), options)
+        waiting.append(batch_of(found, targets.drain(first[1], self._device, options), options))
         self.rows = 0
+
+
+def _is_as_given(read: Objects, images: Any) -> bool:
+    if type(images) not in _LISTS or not images:
+        return False
+    for key, column in read.columns().items():
+        given = images[0].get(key)
+        if type(given) is not Tensor or given.shape[1:] != column.shape[1:]:
+            return False
+        # Joining other types could round them unnoticed.
+        if key == "labels" and given.dtype is not torch.int64:
+            return False
+        if given.dtype in HALF_TYPES and isinstance(read, Targets):
+            return False
+    return True

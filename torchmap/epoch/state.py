@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import accumulate, chain, islice, pairwise
 from typing import Any
 
@@ -27,7 +26,7 @@ from torchmap.errors import InputError, Warner
 from torchmap.geometry import scored_fields
 from torchmap.inputs.batch import Ids, batch_of, detections_in, ids_in, read_batch, read_fields
 from torchmap.inputs.fields import Images
-from torchmap.inputs.sides import Side, join_batches, with_alike_boxes
+from torchmap.inputs.sides import join_batches, with_alike_boxes
 from torchmap.options import Options
 from torchmap.results.evaluation import Evaluation
 from torchmap.scoring.ranks import Ranks
@@ -106,10 +105,8 @@ class State:
         ids = ids_in(preds, target)
         if len(ids) != len(fields.counts):
             raise InputError(f"preds has {len(fields.counts)} images and target has {len(ids)}.")
-        (objects, lists, masks), names = self.truth.targets_of(ids, self.options)
-        upload = partial(moved, device=fields.device)
-        objects, *listed = (table.map(upload) for table in (objects, *lists.values()))
-        targets = Side(objects, dict(zip(lists, listed)), masks)
+        places, names = self.truth.find(ids)
+        targets = self.truth.targets_at(places, self.options, fields.device)
         return batch_of(detections_in(fields, self.options), targets, self.options), names
 
     def update(self, preds: Images, target: Images | None = None) -> None:
@@ -120,8 +117,8 @@ class State:
         else:
             batch, ids = self.read(preds, target)
             self.add(batch, ids)
-            may_repeat = batch.device == self.device and self.truth is None
-            self._alike = AlikeBatches.after(preds, target, batch) if may_repeat else None
+            is_home = batch.device == self.device
+            self._alike = AlikeBatches.after(preds, target, batch, self.truth) if is_home else None
 
     def add(self, batch: Batch, ids: Ids, update_sizes: Sequence[int] | None = None) -> None:
         """`update_sizes` tells how the images had arrived, if not all at once."""
