@@ -83,6 +83,8 @@ def test_through_files_and_storage(is_padded, tmp_path):
     flags = ["--iou-type", "keypoints", "--sigmas", "0=0.03,0.06", "class 1=.02,.05,.1,.04,.07"]
     assert main(["-g", str(truth), "-d", str(found), "--save", f"{tmp_path}/r.npz", *flags]) == 0
     assert_same(load(tmp_path / "r.npz"), expected)
+    for extra in ("0.1", "0=0.1,0.1"):
+        assert main(["-g", str(truth), "-d", str(found), *flags, extra]) == 2
     assert_same(evaluate(load(tmp_path / "r.npz"), truth), expected)
 
     scorer, evaluator = COCOeval(truth, found, "keypoints"), CocoEvaluator(truth, ["keypoints"])

@@ -133,9 +133,11 @@ def test_another_box_format_or_size_that_fits_better(tmp_path):
     assert mean_ap(*sides, {}, {"format": "coco-xyxy"}) == EXPECTED
 
     sides = write_text(tmp_path / "gt", targets, "yolo"), write_text(tmp_path / "dt", preds)
-    for size in ((300, SIZE), (2 * SIZE, 2 * SIZE)):
-        with pytest.raises(InputError, match="image size is given as"):
-            mean_ap(*sides, {"image_size": size})
+    with pytest.raises(InputError, match="image size is given as"):
+        mean_ap(*sides, {"image_size": (300, SIZE)})
+    with pytest.warns(TorchmapWarning) as notes:  # a weak model may keep to a corner, too
+        mean_ap(*sides, {"image_size": (2 * SIZE, 2 * SIZE)})
+    assert any("image size is given as" in str(note.message) for note in notes)
 
     corner = torch.rand(12, 1, 2, generator=torch.Generator().manual_seed(0)) * 20 + 60
     large = [{"boxes": torch.cat([c, c + 90], 1), "labels": torch.zeros(1).long()} for c in corner]

@@ -50,7 +50,7 @@ class Doubts:
     def about_reading(self, options: Options) -> Iterator[str | None]:
         """Raises where the form leaves another reading open, and the boxes are decisive for it."""
         self._refuse_other_readings()
-        self._refuse_wrong_size()
+        yield self._about_size()
         yield self._about_classes()
         yield describe_twins(self.targets) or describe_twins(self.detections)
         listed = next((image for image in self.targets.images if image.negative), None)
@@ -136,25 +136,30 @@ class Doubts:
                 f"{self.targets.source}. As names, {why}. Pass `image_ids='names'`, and else ids."
             )
 
-    def _refuse_wrong_size(self) -> None:
-        """One side was scaled by a stated size. The other's pixels should reach about as far."""
+    def _about_size(self) -> str | None:
+        """One side was scaled by a stated size. The other's pixels should reach about as far.
+
+        That they stop short proves nothing, since a weak model may keep to one corner.
+        """
         sides = sorted((self.found, self.true), key=lambda side: side.annotations.normalized)
         size = self.detections.stated_size or self.targets.stated_size
         if size is None or sides[0].annotations.normalized or not sides[1].annotations.normalized:
-            return
+            return None
         if not self._is_poor or min(len(side.rows) for side in sides) < 3:
-            return
+            return None
         pixels, scaled = (np.nan_to_num(side.upright()[:, 2:], posinf=0) for side in sides)
+        right, bottom = pixels.max(0)
+        doubt = (
+            f"The image size is given as {size[0]:g} wide and {size[1]:g} high, but the boxes "
+            f"of {sides[0].annotations.source} reach {right:.0f} and {bottom:.0f}, and few lie "
+            "on the other side's. Correct the size, or pass `images` if the pictures differ."
+        )
         beyond = (pixels > _OUTSIDE * np.array(size)).any(1)
+        if beyond.sum() > max(1, len(beyond) / 20):
+            raise InputError(doubt)
         reach, expected = (np.quantile(ends, 0.95, axis=0) for ends in (pixels, scaled))
         is_short = min(len(pixels), len(scaled)) >= CONVINCING and (reach < 0.75 * expected).any()
-        if beyond.sum() > max(1, len(beyond) / 20) or is_short:
-            right, bottom = pixels.max(0)
-            raise InputError(
-                f"The image size is given as {size[0]:g} wide and {size[1]:g} high, but the boxes "
-                f"of {sides[0].annotations.source} reach {right:.0f} and {bottom:.0f}, and few lie "
-                "on the other side's. Correct the size, or pass `images` if the pictures differ."
-            )
+        return doubt if is_short else None
 
     def _about_classes(self) -> str | None:
         detections, known, pairs = self.detections, sorted(self.known), self.pairs

@@ -20,10 +20,10 @@ _RULES = {
     "ignored targets": ("ignored_by", "reusable_by", "crowd_overlap", "crowd_is_target"),
     "empty shapes": ("drops_empty_detections", "drops_empty_targets"),
     "repeated targets": ("drops_repeated_targets",),
-    "cap for each class": ("class_cap",),
     "cap": ("max_detections", "cap_per_image"),
     "overlap": ("inclusive_pixels", "single_precision"),
     "matching": ("matching",),
+    "cap for each class": ("class_cap",),
     "IoU thresholds": ("iou_thresholds",),
     "interpolation": ("interpolation", "recall_thresholds"),
 }

@@ -37,7 +37,6 @@ def refuse_input(output: str, args: Namespace) -> None:
 
 
 def evaluate_inputs(args: Namespace) -> list[Evaluation]:
-    are_by_class = args.sigmas and all(isinstance(each, tuple) for each in args.sigmas)
     options = {
         "protocol": args.protocol,
         "iou_type": args.iou_type,
@@ -45,7 +44,7 @@ def evaluate_inputs(args: Namespace) -> list[Evaluation]:
         "interpolation": args.interpolation,
         "matching": args.matching,
         "nms_iou_threshold": args.nms,
-        "keypoint_sigmas": dict(args.sigmas) if are_by_class else args.sigmas,
+        "keypoint_sigmas": args.sigmas and _sigmas(args.sigmas),
         "band_width": args.band_width,
         "class_hierarchy": args.hierarchy,
         "box_format": {"upright": "xyxy", "rotated": "xyxyxyxy"}.get(args.boxes),
@@ -120,6 +119,13 @@ def _saved(
             "the ground truth with -g to score it again."
         )
     return result
+
+
+def _sigmas(given: list[Any]) -> list[float] | dict[Any, Any]:
+    by_class: dict[Any, Any] = dict(each for each in given if isinstance(each, tuple))
+    if 0 < len(by_class) < len(given):
+        raise InputError("--sigmas takes either numbers, or CLASS=S1,S2,... once for each class.")
+    return by_class or given
 
 
 def _device(name: str) -> str:

@@ -59,7 +59,7 @@ def as_label(values: Tensor) -> Tensor:
 def as_tensor(value: Any, name: str) -> Tensor:
     """A plain, detached tensor, which may share memory with `value`."""
     if isinstance(value, Tensor):
-        tensor = value.as_subclass(Tensor).detach()
+        tensor = None if value.is_nested else value.as_subclass(Tensor).detach()
     else:
         try:
             tensor = torch.from_numpy(np.array(value))

@@ -15,6 +15,7 @@ from torchmap.analysis.positives import chosen_iou, confident
 from torchmap.arrays.backend import to_numpy
 from torchmap.geometry import KINDS
 from torchmap.geometry.boxes import convert_boxes, format_of
+from torchmap.geometry.skeletons import lengths_of
 from torchmap.inputs.masks import ImageMasks, drawn_masks
 from torchmap.io.pictures import Size
 from torchmap.report.embedding import embedded_mask
@@ -52,7 +53,8 @@ class Outliner:
             return self._of_mask(*drawn_masks(masks, [int(objects.entry[index])]))
         dots = corners = np.empty((0, 2))
         if objects.keypoints is not None:
-            keypoints = to_numpy(objects.keypoints[index])
+            (length,) = lengths_of(to_numpy(objects.labels[index : index + 1]), self.image.options)
+            keypoints = to_numpy(objects.keypoints[index, :length])
             is_visible = keypoints[:, 2] > 0
             dots = keypoints[is_visible | ~is_visible.any(), :2]
             corners = _corners_around(dots)
