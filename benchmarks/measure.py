@@ -22,7 +22,7 @@ class Measurement(NamedTuple):
     gpu_megabytes: float
 
 
-def _resident(key: str) -> float:
+def resident(key: str) -> float:
     return (
         int(re.findall(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
     )
@@ -51,10 +51,10 @@ def with_peak_memory(run: Callable[[], Any], device: str) -> tuple[Any, float, f
         gpu_before = torch.cuda.memory_allocated(device)
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    before = _resident("VmRSS")
+    before = resident("VmRSS")
     result = run()
     gpu_peak = torch.cuda.max_memory_allocated(device) if is_gpu(device) else 0
-    return result, _resident("VmHWM") - before, (gpu_peak - gpu_before) / 1e6
+    return result, resident("VmHWM") - before, (gpu_peak - gpu_before) / 1e6
 
 
 def make_current(device: str) -> None:

@@ -85,7 +85,7 @@ def counted(step):
 @pytest.mark.parametrize("images, classes", [(30, 3), (600, 300)])
 def test_compute_has_a_budget_whatever_the_size(images, classes):
     launches, waits = counted(lambda on: fed(*scene(0, images, classes), 16, on).compute)
-    assert launches <= 700 and waits <= 25
+    assert launches <= 650 and waits <= 25
 
 
 @pytest.mark.parametrize("form", [torch.Tensor.bool, torch.Tensor.half])

@@ -84,7 +84,7 @@ def test_through_files_and_storage(is_padded, tmp_path):
     assert main(["-g", str(truth), "-d", str(found), "--save", f"{tmp_path}/r.npz", *flags]) == 0
     assert_same(load(tmp_path / "r.npz"), expected)
     for extra in ("0.1", "0=0.1,0.1"):
-        assert main(["-g", str(truth), "-d", str(found), *flags, extra]) == 2
+        assert main(["-g", str(truth), "-d", str(found), *flags, extra]) == 1
     assert_same(evaluate(load(tmp_path / "r.npz"), truth), expected)
 
     scorer, evaluator = COCOeval(truth, found, "keypoints"), CocoEvaluator(truth, ["keypoints"])
