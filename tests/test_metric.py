@@ -370,6 +370,20 @@ def test_batches_that_stop_being_alike(size, device):
     assert_same(metric.evaluate(), expected)
 
 
+@pytest.mark.parametrize("size", [1, 2])
+def test_alike_batches_keep_every_bit(size):
+    """Strided and empty tensors, and a first batch of mixed types."""
+    preds, targets = scene(5, images=12)
+    preds = [
+        p | {"boxes": p["boxes"].T.contiguous().T, "scores": p["scores"].half()} for p in preds
+    ]
+    preds[1] |= {"scores": preds[1]["scores"].double() + 1e-9}
+    preds[6:8] = [{key: value[:0] for key, value in p.items()} for p in preds[6:8]]
+    held = fed(preds, targets, size).evaluate().inputs.detections
+    for key in ("boxes", "scores", "labels"):
+        assert getattr(held, key).tolist() == [row for p in preds for row in p[key].tolist()]
+
+
 @pytest.mark.parametrize("size", [1, 3])
 def test_alike_batches_beside_an_annotation_file(size, device):
     preds, targets = scene(4, images=30)

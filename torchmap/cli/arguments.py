@@ -77,7 +77,7 @@ def parser() -> argparse.ArgumentParser:
         metavar="FOLDER",
         help="the pictures: sizes for normalized boxes, and the report",
     )
-    add("--image-size", metavar="WxH", type=values.size, help="one size for all normalized boxes")
+    add("--image-size", metavar="WxH", type=values.size, help="the frame of all boxes, in pixels")
 
     add = result.add_argument_group("only needed where the files leave it open").add_argument
     add(

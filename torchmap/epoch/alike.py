@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from torchmap.align.truth import GroundTruth
-from torchmap.arrays.backend import concat, device_of, to_tensor, uses_numpy
+from torchmap.arrays.backend import device_of, uses_numpy
 from torchmap.inputs.batch import Ids, batch_of, detections_in, ids_in, image_ids, targets_in
 from torchmap.inputs.fields import HALF_TYPES, FlatFields
 from torchmap.inputs.sides import Side
@@ -28,33 +28,45 @@ _numel = Tensor.numel
 
 
 class _Column:
-    """The copies of one field, and what its tensors have to look like."""
+    """What the tensors of one field have to look like."""
 
-    def __init__(self, key: str, example: Tensor, shape: torch.Size) -> None:
-        self.key, self.shape, self.width = key, tuple(shape), prod(shape)
+    def __init__(self, key: str, example: Tensor, read: Tensor) -> None:
+        self.key, self.shape, self.width = key, tuple(read.shape[1:]), prod(read.shape[1:])
         self.dtype, self.device = example.dtype, example.device
-        # Small copies are several times cheaper in NumPy, to make and to join.
-        self.in_numpy = uses_numpy(device_of(example)) and example.dtype is not torch.bfloat16
+        # Small copies are several times cheaper as bytes, to make, to hold and to join.
+        # `numpy()` refuses other devices, and tensors that require grad.
+        self.as_bytes = uses_numpy(device_of(example)) and example.dtype is not torch.bfloat16
+
+    def joined(self, copies: Sequence[Any]) -> Tensor:
+        if not self.as_bytes:
+            return torch.cat(copies)  # type: ignore[arg-type]
+        values = np.frombuffer(bytearray().join(copies), str(self.dtype).removeprefix("torch."))
+        return torch.from_numpy(values.reshape(-1, *self.shape))
 
 
 class _Copies:
     """The predictions or the targets."""
 
     def __init__(self, name: str, example: Mapping[str, Any], read: Objects) -> None:
-        self.name, self.keys = name, set(example)
-        self.columns = [_Column(k, example[k], v.shape[1:]) for k, v in read.columns().items()]
-        self.values_of = itemgetter(*(column.key for column in self.columns))
-        self.in_numpy = all(column.in_numpy for column in self.columns)
+        self.name, self.keys = name, list(read.columns())
+        self.columns = [_Column(k, example[k], v) for k, v in read.columns().items()]
+        self.keys += [key for key in example if key not in self.keys]
+        self.values_of = itemgetter(*self.keys)
+        self.can_hold_first = all(
+            column.as_bytes and first.dtype in (column.dtype, torch.bool)
+            for column, first in zip(self.columns, read.columns().values())
+        )
         self.counts: list[int] = []
-        self.copies: list[list[Any]] = []  # by batch, then by column
+        self.copies: list[Any] = []  # batch after batch, one for each column
 
     def copy(self, images: Sequence[Any]) -> tuple[list[int], list[Any]] | None:
         """Each image's number of objects and a copy of each column, if all is as expected."""
         if len(images) == 1:
             return self._copy_one(images[0])
-        if set(map(type, images)) != _DICTS or set().union(*images) != self.keys:
+        if set(map(type, images)) != _DICTS or set(map(len, images)) != {len(self.keys)}:
             return None
-        counts, copies = None, []
+        counts: list[int] | None = None
+        copies: list[bytes | Tensor] = []
         for column, values in zip(self.columns, zip(*map(self.values_of, images))):
             if set(map(type, values)) != _TENSORS:
                 return None
@@ -64,43 +76,47 @@ class _Copies:
                 return None
             if joined.dtype is not column.dtype or joined.shape[1:] != column.shape:
                 return None
-            if joined.requires_grad or joined.device != column.device:
+            if column.as_bytes:
+                copies.append(joined.numpy().tobytes())
+            elif joined.device == column.device:
+                copies.append(joined.detach())
+            else:
                 return None
-            copies.append(joined.numpy() if column.in_numpy else joined)
         return None if counts is None else (counts, copies)
 
     def _copy_one(self, image: Any) -> tuple[list[int], list[Any]] | None:
-        if type(image) is not dict or image.keys() != self.keys:
+        if type(image) is not dict or len(image) != len(self.keys):
             return None
-        copies: list[Any] = []
-        copy: Any
-        count = None
+        count: int | None = None
+        copies: list[bytes | Tensor] = []
+        value: Any
         for column, value in zip(self.columns, self.values_of(image)):
             if type(value) is not Tensor or value.dtype is not column.dtype:
                 return None
-            if column.in_numpy:  # `numpy()` refuses other devices, and tensors that require grad
-                copy = value.numpy().copy()
+            if column.as_bytes:
+                value = value.numpy()
+                copies.append(value.tobytes())
             elif value.device == column.device:
-                copy = value.detach().clone()
+                copies.append(value.detach().clone())
             else:
                 return None
-            count = len(copy) if count is None else count
-            if copy.shape != (count, *column.shape):
+            count = len(value) if count is None else count
+            if value.shape != (count, *column.shape):
                 return None
-            copies.append(copy)
         return [count or 0], copies
 
     def keep(self, counts: list[int], copies: list[Any]) -> None:
         self.counts += counts
-        self.copies.append(copies)
+        self.copies += copies
 
     def drain(self, first: Objects | None, device: torch.device) -> FlatFields:
         """The columns of all copies, after those of `first`."""
         if first is not None:
+            given = zip(first.columns().values(), self.columns)
+            self.copies[:0] = [values.to(c.dtype).numpy().tobytes() for values, c in given]
             self.counts[:0] = first.counts.tolist()
-            self.copies.insert(0, [column.numpy() for column in first.columns().values()])
-        joined = (to_tensor(concat(pieces)) for pieces in zip(*self.copies))
-        columns = {column.key: values for column, values in zip(self.columns, joined)}
+        step = len(self.columns)
+        columns = {c.key: c.joined(self.copies[n::step]) for n, c in enumerate(self.columns)}
         fields = FlatFields(columns, self.counts, self.name, device)
         self.counts, self.copies = [], []
         return fields
@@ -111,7 +127,10 @@ class _GivenTargets:
 
     def __init__(self, preds: Any, target: Any, read: Objects) -> None:
         self.copies = _Copies("target", target[0], read)
-        self.in_numpy, self.preds_have_ids = self.copies.in_numpy, "image_id" in preds[0]
+        self.can_hold_first, self.preds_have_ids = (
+            self.copies.can_hold_first,
+            "image_id" in preds[0],
+        )
 
     def take(self, preds: Any, target: Any) -> Ids | None:
         if type(target) not in _LISTS or len(preds) != len(target):
@@ -134,7 +153,7 @@ class _GivenTargets:
 class _FileTargets:
     """Targets of an annotation file, which are fetched for all the batches at once."""
 
-    in_numpy = False
+    can_hold_first = False
 
     def __init__(self, truth: GroundTruth) -> None:
         self.truth = truth
@@ -190,7 +209,8 @@ class AlikeBatches:
         if not detections.copies:
             return
         first: tuple[Objects | None, Objects | None] = None, None
-        if detections.in_numpy and targets.in_numpy and waiting and waiting[-1] is self._first:
+        is_last = bool(waiting) and waiting[-1] is self._first
+        if is_last and detections.can_hold_first and targets.can_hold_first:
             first = self._first.detections, waiting.pop().targets  # spares a second copy of it all
         found = detections_in(detections.drain(first[0], self._device), options)
         waiting.append(batch_of(found, targets.drain(first[1], self._device, options), options))
