@@ -79,7 +79,7 @@ class JsonShapes(NamedTuple):
     def _decode(self, side: Annotations, rows: np.ndarray, key: str, kind: Any) -> list[Any]:
         wanted = side.entry_of(rows).tolist()
         if key == "segmentation" and self.raw_masks:
-            with suppress(ValueError):  # the whole file tells where the fault is
+            with suppress(msgspec.DecodeError, ValueError):  # the whole file will place the fault
                 text = b"[%b]" % b",".join(map(self.raw_masks.__getitem__, wanted))
                 return msgspec.json.decode(text, type=list[kind], strict=False)
         entry: Any = defstruct("Entry", [(key, kind | None, None)], gc=False)
