@@ -1,7 +1,9 @@
 """`COCOeval`, `CocoEvaluator` and annotation files beside tensors, against pycocotools itself."""
 
 import copy
+import json
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -31,6 +33,7 @@ from torchmap import (
     TorchmapWarning,
     evaluate,
 )
+from torchmap.io import read_detections, read_ground_truth
 
 SCENES = {"bbox": scene, "segm": mask_scene, "keypoints": lambda s: keypoint_scene(s, boxes=False)}
 pytestmark = pytest.mark.filterwarnings("ignore:The cap of", "ignore:As in pycocotools")
@@ -279,3 +282,29 @@ def test_a_replaced_step_is_refused():
         type("Mine", (torchmap.COCOeval,), {"computeIoU": print})(*sides, "bbox").evaluate()
     with pytest.raises(InputError, match="Mine replaces prepare"):
         type("Mine", (torchmap.CocoEvaluator,), {"prepare": print})(sides[0], ["bbox"]).update({})
+
+
+def test_a_result_shares_no_memory_with_what_was_read(tmp_path):
+    """Scores that are then calibrated in place must not reach the earlier result."""
+    paths = tmp_path / "truth.json", tmp_path / "results.json"
+    for path, content in zip(paths, as_coco(*scene(1))):
+        path.write_text(json.dumps(content))
+    truth, found = read_ground_truth(paths[0]), read_detections(paths[1])
+    scorer = torchmap.COCOeval(truth, found, "bbox")
+    scorer.evaluate()
+    read = [array for side in (truth, found) for array in (side.boxes, *side.columns.values())]
+    for inputs in (scorer.evaluation.inputs, evaluate(found, truth).inputs):
+        for side in (inputs.detections, inputs.targets):
+            for name, column in side.columns().items():
+                assert not any(np.shares_memory(column, array) for array in read), name
+
+
+@pytest.mark.parametrize("form", [float, np.float64, partial(torch.tensor, dtype=torch.float64)])
+def test_scores_that_differ_only_beyond_float32(form, capsys):
+    dataset, results = as_coco(*scene(2))
+    steps = np.random.default_rng(2).integers(0, 5, len(results)).tolist()
+    results = [row | {"score": 0.5 + 1e-11 * step} for row, step in zip(results, steps)]
+    sides = objects(dataset, results)
+    expected, _ = run(cocoeval.COCOeval, sides, "bbox", capsys)
+    given = [row | {"score": form(row["score"])} for row in results]
+    assert_alike(run(torchmap.COCOeval, (sides[0], given), "bbox", capsys)[0], expected)

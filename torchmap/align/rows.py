@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -75,19 +74,11 @@ class FileRows:
             sizes=None if self.sizes is None else self.sizes[images],
         )
 
-    def _of_rows(self, column: np.ndarray) -> np.ndarray:
-        return column if self._is_whole_file else take(column, self.rows)
-
-    @cached_property
-    def _is_whole_file(self) -> bool:
-        """Whether the rows are all the file's, in its order, as they mostly are."""
-        return np.array_equal(self.rows, np.arange(len(self.annotations.image)))
-
     def row_labels(self) -> np.ndarray:
-        return take(self.labels, self._of_rows(self.annotations.category))
+        return take(self.labels, take(self.annotations.category, self.rows))
 
     def upright(self, box_format: str = "xyxy") -> np.ndarray:
-        boxes = self._in_pixels(self._of_rows(self.annotations.boxes))
+        boxes = self._in_pixels(take(self.annotations.boxes, self.rows))
         return convert_boxes(boxes, self.annotations.box_format, box_format)
 
     def _in_pixels(self, values: np.ndarray) -> np.ndarray:
@@ -104,12 +95,12 @@ class FileRows:
         """Boxes are in the options' format, which is "xyxyxyxy" for any rotated ones."""
         file, fields = self.annotations, scored_fields(options)
         is_found = "scores" in file.columns
-        columns = {name: self._of_rows(column) for name, column in file.columns.items()}
+        columns = {name: take(column, self.rows) for name, column in file.columns.items()}
         for name in columns.keys() & {"area", *FLAGS}:
             if not (columns[name] if name in FLAGS else ~np.isnan(columns[name])).any():
                 del columns[name]  # it says nothing
 
-        absent = self._of_rows(np.isnan(file.boxes[:, 0]))
+        absent = take(np.isnan(file.boxes[:, 0]), self.rows)
         needs_boxes = "boxes" in fields or (is_found and options.nms_iou_threshold is not None)
         if needs_boxes and absent.any():
             where = file.describe(int(self.rows[absent.argmax()]))
@@ -117,7 +108,7 @@ class FileRows:
                 raise InputError(f"{where} has no 'bbox', which NMS needs.")
             raise InputError(f"{where} has no 'bbox'. For masks or keypoints, pass `iou_type`.")
         if options.box_format == "xyxyxyxy" and file.corners is not None:
-            columns["boxes"] = self._in_pixels(self._of_rows(file.corners))
+            columns["boxes"] = self._in_pixels(take(file.corners, self.rows))
         elif needs_boxes or not absent.all():
             columns["boxes"] = self.upright(options.box_format)
             if is_found and "area" not in columns and "masks" in fields:

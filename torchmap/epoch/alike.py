@@ -50,6 +50,7 @@ class _Copies:
     def __init__(self, name: str, example: Mapping[str, Any], read: Objects) -> None:
         self.name, self.keys = name, list(read.columns())
         self.columns = [_Column(k, example[k], v) for k, v in read.columns().items()]
+        # Other keys are fetched too, so that with their number they prove that none is new.
         self.keys += [key for key in example if key not in self.keys]
         self.values_of = itemgetter(*self.keys)
         self.can_hold_first = all(
@@ -127,10 +128,8 @@ class _GivenTargets:
 
     def __init__(self, preds: Any, target: Any, read: Objects) -> None:
         self.copies = _Copies("target", target[0], read)
-        self.can_hold_first, self.preds_have_ids = (
-            self.copies.can_hold_first,
-            "image_id" in preds[0],
-        )
+        self.can_hold_first = self.copies.can_hold_first
+        self.preds_have_ids = "image_id" in preds[0]
 
     def take(self, preds: Any, target: Any) -> Ids | None:
         if type(target) not in _LISTS or len(preds) != len(target):
