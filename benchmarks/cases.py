@@ -18,6 +18,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,13 @@ def dicts(setup: Setup, size: int = BATCH, change: Any = None, **options: Any) -
     return {"torchmap": ours} | peers.boxes(preds, targets, setup.shape.max_det)
 
 
+def padded(setup: Setup) -> Runners:
+    """No peer takes padded batches."""
+    steps = batches(*setup.epoch())
+    stacked = [tuple(map(_padded, step)) for step in steps]
+    return {"torchmap": epoch_of(stacked), "our lists of dicts": epoch_of(steps)}
+
+
 def _padded(images: list[Image]) -> Image:
     images = [image | {"valid": image["labels"] >= 0} for image in images]
     return {key: pad_sequence([image[key] for image in images], True) for key in images[0]}
@@ -112,7 +120,8 @@ def compute_alone(setup: Setup) -> Runners:
 def full_arrays(setup: Setup) -> Runners:
     preds, targets = setup.epoch()
     steps = batches(preds, targets)
-    return {"torchmap": lambda: fed(steps).evaluate().precision} | peers.boxes(preds, targets)
+    read = attrgetter("scores", "precision", "recall")
+    return {"torchmap": lambda: read(fed(steps).evaluate())} | peers.boxes(preds, targets)
 
 
 def extended_summary(setup: Setup) -> Runners:
@@ -210,9 +219,9 @@ def cocoeval(setup: Setup) -> Runners:
 def cocoeval_from_dicts(setup: Setup) -> Runners:
     """Each stand-in from a data set and a list of results, with its own loading."""
     tables = peers.Tables(*setup.epoch())
-    content = tables.dataset(), tables.results()
-    return {"torchmap": lambda: peers.finish(torchmap.COCOeval(*content, "bbox"))} | (
-        peers.from_dicts(lambda: content, "bbox")
+    ours, theirs = ((tables.dataset(), tables.results()) for _ in range(2))  # ultrafast edits them
+    return {"torchmap": lambda: peers.finish(torchmap.COCOeval(*ours, "bbox"))} | (
+        peers.from_dicts(lambda: theirs, "bbox")
     )
 
 
@@ -229,7 +238,7 @@ def cocoeval_loaded(setup: Setup) -> Runners:
 
 
 def coco_evaluator(setup: Setup, size: int = BATCH) -> Runners:
-    """Each from its own `COCO` object, as torchvision's references call it."""
+    """As torchvision's references call it. We read the data set anew, as it may be edited."""
     preds, targets = setup.epoch()
     dataset = peers.Tables(preds, targets).dataset()
     steps = [dict(enumerate(preds[i : i + size], i + 1)) for i in range(0, len(preds), size)]
@@ -489,11 +498,11 @@ BOTH = ("small", "coco")
 CASES: dict[str, tuple[Callable[[Setup], Runners], tuple[str, ...]]] = {
     "lists of dicts": (dicts, tuple(SHAPES)),
     "compute() alone": (compute_alone, ("coco",)),
-    "padded batches": (partial(dicts, change=_padded), BOTH),
+    "padded batches": (padded, BOTH),
     "NumPy arrays": (partial(dicts, change=_arrays), BOTH),
     "batch size 1": (partial(dicts, size=1), BOTH),
     "class_metrics": (partial(dicts, class_metrics=True), BOTH),
-    "precision array": (full_arrays, BOTH),
+    "pycocotools' arrays": (full_arrays, BOTH),
     "extended_summary": (extended_summary, BOTH),
     "forward()": (forward, BOTH),
     "forward(), last batches": (last_forward, ("coco",)),

@@ -36,7 +36,7 @@ def row(case: str, workload: str, seed: int, device: str) -> list[str]:
         case,
         workload,
         *times,
-        f"{theirs / ours.seconds:.2f}x",
+        f"{theirs / ours.seconds:#.3g}".removesuffix(".") + "x",
         f"{ours.megabytes:,.0f}",
         f"{leanest:,.0f}",
         *([f"{ours.gpu_megabytes:,.0f}"] if is_gpu(device) else []),
