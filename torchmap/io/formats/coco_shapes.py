@@ -80,8 +80,8 @@ class JsonShapes(NamedTuple):
         wanted = side.entry_of(rows).tolist()
         if key == "segmentation" and self.raw_masks:
             with suppress(msgspec.DecodeError, ValueError):  # the whole file will place the fault
-                text = b"[%b]" % b",".join(map(self.raw_masks.__getitem__, wanted))
-                return msgspec.json.decode(text, type=list[kind], strict=False)
+                decode = msgspec.json.Decoder(kind, strict=False).decode
+                return list(map(decode, map(self.raw_masks.__getitem__, wanted)))
         entry: Any = defstruct("Entry", [(key, kind | None, None)], gc=False)
         dataset: Any = defstruct("Dataset", [("annotations", list[entry])])
         content = decode_whole(side.source, self.data, list[entry] | dataset)
