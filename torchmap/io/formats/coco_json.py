@@ -99,8 +99,7 @@ class Decoded(NamedTuple):
 def decode(path: str, data: Any, scored: bool) -> Decoded:
     """From a file's bytes, or from loaded objects."""
     # The quick ways give up at any surprise. Decoded whole, the data reads or names its fault.
-    of_bytes = msgspec.DecodeError, ValueError, RecursionError
-    with suppress(*of_bytes, LookupError, TypeError, AttributeError, struct.error):
+    with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError, struct.error):
         if isinstance(data, bytes) and data[:100].lstrip().startswith(b"["):
             return _in_pieces(data)
         if isinstance(data, list):

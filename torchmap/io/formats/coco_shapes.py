@@ -79,7 +79,7 @@ class JsonShapes(NamedTuple):
     def _decode(self, side: Annotations, rows: np.ndarray, key: str, kind: Any) -> list[Any]:
         wanted = side.entry_of(rows).tolist()
         if key == "segmentation" and self.raw_masks:
-            with suppress(msgspec.DecodeError, ValueError):  # the whole file will place the fault
+            with suppress(ValueError):  # the whole file will place the fault
                 decode = msgspec.json.Decoder(kind, strict=False).decode
                 return list(map(decode, map(self.raw_masks.__getitem__, wanted)))
         entry: Any = defstruct("Entry", [(key, kind | None, None)], gc=False)
