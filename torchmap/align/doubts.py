@@ -139,7 +139,7 @@ class Doubts:
     def _about_size(self) -> str | None:
         """One side was scaled by a stated size. The other's pixels should reach about as far.
 
-        That they stop short proves nothing, since a weak model may keep to one corner.
+        Raises if they go beyond it. If they stop short, a weak model may only keep to one corner.
         """
         sides = sorted((self.found, self.true), key=lambda side: side.annotations.normalized)
         size = self.detections.stated_size or self.targets.stated_size
